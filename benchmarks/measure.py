@@ -1,0 +1,36 @@
+"""What the benchmarks share. Speeds are ratios within one run, so run them on a quiet machine."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+FULL_SIZE = (1024, 1024, 512)
+
+
+def best_time(work, repeats=3):
+    """Return the shortest of several wall-clock times, in seconds."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def copy_time():
+    """Return the unit "one copy": the time to copy a full-size uint8 volume in memory."""
+    return best_time(np.ones(FULL_SIZE, np.uint8).copy, repeats=5)
+
+
+def reference_data():
+    folder = os.environ.get("OCTCLF_REFERENCE_DATA")
+    if not folder:
+        sys.exit("Point OCTCLF_REFERENCE_DATA at the public reference files to run this.")
+    return Path(folder)
+
+
+def show(what, measured, target=""):
+    print(f"{what:<68} {measured:>24}  {f'target: {target}' if target else ''}", flush=True)

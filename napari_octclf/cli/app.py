@@ -1,0 +1,28 @@
+"""The ``octclf`` command. Its modules import heavy libraries only inside their functions."""
+
+import sys
+
+from cyclopts import App
+
+from napari_octclf import __version__
+from napari_octclf.cli import demo, explore, learning, maps, raw, results, scans, slides, window
+from napari_octclf.core.errors import OctclfError
+
+app = App(
+    name="octclf",
+    help="Review, label and classify OCT scans. With no command, opens the window.",
+    version=__version__,
+    result_action="return_none",
+)
+app.default(window.open_window)
+for _module in (demo, scans, maps, learning, results, explore, slides, raw):
+    for _command in _module.COMMANDS:
+        app.command(_command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run one command. A failure prints one message and exits with status 1."""
+    try:
+        app(arguments)
+    except OctclfError as error:
+        sys.exit(f"Error: {error}")

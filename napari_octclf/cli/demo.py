@@ -1,0 +1,3 @@
+"""The command that makes the simulated study."""
+
+COMMANDS = ()

@@ -1,0 +1,3 @@
+"""Commands that examine features."""
+
+COMMANDS = ()

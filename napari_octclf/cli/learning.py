@@ -1,0 +1,3 @@
+"""Commands that extract features, validate, train and predict."""
+
+COMMANDS = ()

@@ -1,0 +1,3 @@
+"""The command that writes a scan's maps."""
+
+COMMANDS = ()

@@ -1,0 +1,3 @@
+"""Commands that reconstruct spectra and stitch tiles."""
+
+COMMANDS = ()

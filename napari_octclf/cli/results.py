@@ -1,0 +1,3 @@
+"""Commands that compare, test and report."""
+
+COMMANDS = ()

@@ -1,0 +1,3 @@
+"""Commands that read, import and list scans."""
+
+COMMANDS = ()

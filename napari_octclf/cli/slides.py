@@ -1,0 +1,3 @@
+"""Commands that align slides and exchange regions."""
+
+COMMANDS = ()

@@ -1,0 +1,1 @@
+"""The words that every other layer uses: scans, pictures, progress and errors."""

@@ -1,0 +1,66 @@
+"""What a feature extractor reads: a picture with a mask, and windows on it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from napari_octclf.core.arrays import Array, Ints, Mask
+
+# What a picture's channels hold:
+#   image        uint8; one grey channel, or three (RGB or the multilayer composite), or six (the
+#                composite, then the composite of the depth-averaged volume)
+#   stack        uint8; en-face slices from the surface down
+#   attenuation  float32; one channel in mm⁻¹, NaN where no fit is valid
+#   signal       float32; a B-scan flattened to its surface, in dB where ``calibrated`` and
+#                otherwise in grey levels
+Content = Literal["image", "stack", "attenuation", "signal"]
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """One plane of a scan, as a view shows it to an extractor.
+
+    Attributes
+    ----------
+    data
+        (row, column, channel). It may be a strided or read-only view.
+    mask
+        (row, column); true where a pixel counts.
+    pixel_um
+        The (row, column) pixel size, where it is known.
+    slice_um
+        Of a stack, the distance between its slices, where it is known.
+    calibrated
+        Of a signal, whether it is in dB with rows at a known depth in tissue.
+    """
+
+    data: Array
+    mask: Mask
+    pixel_um: tuple[float, float] | None = None
+    slice_um: float | None = None
+    calibrated: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """Boxes of one size that lie wholly inside a picture, each with some pixels that count.
+
+    ``nominal`` is the method's (height, width). The boxes are smaller where the region is.
+    """
+
+    tops: Ints
+    lefts: Ints
+    height: int
+    width: int
+    nominal: tuple[int, int]
+
+    def __len__(self) -> int:
+        return len(self.tops)
+
+    def box(self, index: int) -> tuple[slice, slice]:
+        """Return the (row, column) slices of one window."""
+        top, left = int(self.tops[index]), int(self.lefts[index])
+        return slice(top, top + self.height), slice(left, left + self.width)
+
+    def take(self, which: slice | Mask | Ints) -> "Windows":
+        """Return some of the windows."""
+        return Windows(self.tops[which], self.lefts[which], self.height, self.width, self.nominal)

@@ -1,0 +1,1 @@
+"""Splits by patient and the statistics of held-out predictions."""

@@ -1,0 +1,1 @@
+"""Feature extractors, one family to a module."""

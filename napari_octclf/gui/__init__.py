@@ -1,0 +1,1 @@
+"""The napari workspace: the only package that imports Qt or napari."""

@@ -1,0 +1,53 @@
+"""From a study's record of a scan to the scan itself."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.io.fingerprint import fingerprint, stamp
+from napari_octclf.io.scans import read_scan
+from napari_octclf.optics.prepared import PreparedScan
+from napari_octclf.study.cache import ArrayCache
+from napari_octclf.study.records import ScanRecord, Source
+from napari_octclf.study.study import Study
+
+
+class SourceError(OctclfError):
+    """A file that the study refers to has moved or changed."""
+
+
+def check_source(path: Path, source: Source, progress: Progress = SILENT) -> None:
+    """Refuse a file that is no longer what the study was given."""
+    if not path.exists():
+        raise SourceError(
+            f"{path} has moved or its drive is not connected. Relink it in the window."
+        )
+    if stamp(path) != source.stamp and fingerprint(path, progress) != source.fingerprint:
+        raise SourceError(
+            f"{path} has changed since it was added, so its regions may no longer fit. "
+            "Relink the original, or add this file as a new scan."
+        )
+
+
+@dataclass(frozen=True)
+class ScanHandle:
+    """All that a thread or a worker process needs to open a scan, without the study file."""
+
+    path: Path
+    record: ScanRecord
+    study_cache: ArrayCache
+
+    @classmethod
+    def of(cls, study: Study, record: ScanRecord) -> "ScanHandle":
+        return cls(study.locate(record.source), record, study.cache)
+
+    @property
+    def cache(self) -> ArrayCache:
+        """The cache of what depends on this scan's content and description."""
+        return self.study_cache.scoped(self.record.source.fingerprint, self.record.description)
+
+    def open(self, progress: Progress = SILENT) -> PreparedScan:
+        check_source(self.path, self.record.source, progress)
+        scan = read_scan(self.path, self.record.description, progress)
+        return PreparedScan(scan, self.record.corrections, self.cache)

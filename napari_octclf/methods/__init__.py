@@ -1,0 +1,1 @@
+"""Views, windows, presets, fitted models and their files."""

@@ -1,0 +1,2 @@
+name: napari-octclf
+display_name: octclf

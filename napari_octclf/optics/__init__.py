@@ -1,0 +1,1 @@
+"""From an OCT signal to surfaces, masks and maps."""

@@ -1,0 +1,1 @@
+"""Alignment of a slide to a scan."""

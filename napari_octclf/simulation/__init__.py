@@ -1,0 +1,1 @@
+"""Seeded simulated tissue, scans and slides with known truth."""

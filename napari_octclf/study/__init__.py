@@ -1,0 +1,1 @@
+"""The study folder: records, edits, undo and the cache."""

@@ -1,0 +1,79 @@
+"""Computed arrays on disk, by content key. Any of it may be deleted or damaged at any time."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from napari_octclf import __version__
+from napari_octclf.core.arrays import Array
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.files import writing
+from napari_octclf.core.records import content_key
+
+DEFAULT_LIMIT_BYTES = 20 * 2**30
+
+
+@dataclass(frozen=True)
+class ArrayCache:
+    """An ``ArrayStore`` in a folder that several processes may share.
+
+    Each array is an NPZ file, whose checksum shows damage. An entry that cannot be read is computed
+    again, and one that cannot be written is simply not kept.
+    """
+
+    folder: Path
+    scope: str = __version__
+
+    def scoped(self, *values: object) -> "ArrayCache":
+        """Return the part of the cache whose entries also depend on these values."""
+        return replace(self, scope=content_key(self.scope, *values))
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{content_key(self.scope, key)}.npz"
+
+    def get(self, key: str) -> Array | None:
+        path = self._path(key)
+        try:
+            with path.open("rb") as file:
+                array: Array = np.lib.npyio.NpzFile(file)["array"]
+        except (OSError, ValueError, KeyError, EOFError, BadZipFile, RuntimeError):
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        return array
+
+    def put(self, key: str, array: Array) -> None:
+        with suppress(OctclfError), writing(self._path(key)) as draft:
+            np.savez(draft, array=array)
+
+    def fetch(self, key: str, compute: Callable[[], Array]) -> Array:
+        array = self.get(key)
+        if array is None:
+            array = compute()
+            self.put(key, array)
+        return array
+
+    def _entries(self) -> list[tuple[float, int, Path]]:
+        entries = []
+        for path in self.folder.glob("*.npz"):
+            with suppress(OSError):
+                status = path.stat()
+                entries.append((status.st_mtime, status.st_size, path))
+        return entries
+
+    def size_bytes(self) -> int:
+        return sum(size for _, size, _ in self._entries())
+
+    def trim(self, limit_bytes: int = DEFAULT_LIMIT_BYTES) -> None:
+        """Delete the entries that were used longest ago, until the rest fit. 0 clears the cache."""
+        kept = 0
+        for _, size, path in sorted(self._entries(), reverse=True):
+            kept += size
+            if kept > limit_bytes or limit_bytes == 0:
+                with suppress(OSError):
+                    path.unlink()

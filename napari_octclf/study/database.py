@@ -1,0 +1,195 @@
+"""The study's SQLite file: its schema, and reading and writing rows.
+
+The journal stays in SQLite's default rollback mode, since WAL does not work on network drives.
+"""
+
+import getpass
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.files import writing
+from napari_octclf.study.records import TABLES, Change, Entity
+from napari_octclf.study.state import State
+
+FORMAT_VERSION = 1
+_APPLICATION_ID = 0x4F435443  # "OCTC"
+_WAIT_S = 10.0
+
+
+class DamagedStudyError(OctclfError):
+    """The study file cannot be read."""
+
+
+def _table(name: str, **parents: str) -> str:
+    """A table of JSON records, whose links to other tables SQLite checks."""
+    links = "".join(
+        f", {column} INTEGER AS (json_extract(record, '$.{column}')) STORED"
+        f" REFERENCES {parent} DEFERRABLE INITIALLY DEFERRED"
+        for column, parent in parents.items()
+    )
+    indexes = "".join(f"CREATE INDEX {name}_{column} ON {name} ({column});" for column in parents)
+    return (
+        f"CREATE TABLE {name} (id INTEGER PRIMARY KEY AUTOINCREMENT, record TEXT NOT NULL{links});"
+        + indexes
+    )
+
+
+_SCHEMA = f"""
+BEGIN;
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+{_table("classes")}
+{_table("patients")}
+{_table("specimens", patient_id="patients")}
+{_table("scans", specimen_id="specimens")}
+{_table("slides", specimen_id="specimens")}
+{_table("alignments", scan_id="scans", slide_id="slides")}
+{_table("regions", class_id="classes", scan_id="scans", slide_id="slides")}
+CREATE TABLE history (
+    id INTEGER PRIMARY KEY, time TEXT NOT NULL, author TEXT NOT NULL, action TEXT NOT NULL,
+    table_name TEXT NOT NULL, row_id INTEGER NOT NULL, before TEXT, after TEXT
+);
+CREATE TABLE results (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, title TEXT NOT NULL,
+    time TEXT NOT NULL, stamp TEXT NOT NULL, record TEXT NOT NULL
+);
+CREATE TABLE preferences (name TEXT PRIMARY KEY, record TEXT NOT NULL);
+"""
+
+
+def now() -> str:
+    """Return the time as the study stores it."""
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _json(record: Entity | None) -> str | None:
+    return None if record is None else record.model_dump_json(exclude={"id"})
+
+
+def create_database(path: Path, first: Entity) -> None:
+    """Write a new study file that holds one record."""
+    with writing(path) as draft, _explained(path), closing(sqlite3.connect(draft)) as connection:
+        connection.executescript(_SCHEMA)
+        connection.execute(f"INSERT INTO {TABLES[type(first)]} (record) VALUES (?)", [_json(first)])
+        connection.commit()
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.IntegrityError as error:
+        raise OctclfError(
+            "This change was not made, because something that it needs has been removed or "
+            "something else depends on it. Check what another window has changed."
+        ) from error
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorname.startswith("SQLITE_BUSY"):
+            step = "Another window or command is writing to it: try again in a moment."
+        elif error.sqlite_errorname == "SQLITE_ERROR":
+            raise _damaged(path, error) from error
+        else:
+            step = "Check that the disk has free space and that you may write to the folder."
+        raise OctclfError(f"Could not use {path}: {error}. Nothing was changed. {step}") from error
+    except sqlite3.ProgrammingError:
+        raise
+    except sqlite3.DatabaseError as error:
+        raise _damaged(path, error) from error
+
+
+def _damaged(path: Path, cause: object) -> DamagedStudyError:
+    return DamagedStudyError(
+        f"{path} is damaged or is not a study file ({cause}). Restore one of the study's backups."
+    )
+
+
+class Database:
+    """One connection to a study file, which any thread may use."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.lock = threading.RLock()
+        with _explained(path):
+            self._connection = sqlite3.connect(
+                path, timeout=_WAIT_S, isolation_level=None, check_same_thread=False
+            )
+        try:
+            self.run("PRAGMA foreign_keys = ON")
+            self._check_format()
+        except OctclfError:
+            self.close()
+            raise
+
+    def _check_format(self) -> None:
+        if self.run("PRAGMA application_id")[0][0] != _APPLICATION_ID:
+            raise _damaged(self.path, "its header is wrong")
+        version = self.run("PRAGMA user_version")[0][0]
+        if version > FORMAT_VERSION:
+            raise OctclfError(
+                f"{self.path} is in study format {version}, and this napari-octclf reads up to "
+                f"format {FORMAT_VERSION}. Update napari-octclf to open it."
+            )
+
+    def close(self) -> None:
+        with self.lock:
+            self._connection.close()
+
+    def run(self, statement: str, *values: object) -> list[Any]:
+        """Run one statement and return its rows."""
+        with self.lock, _explained(self.path):
+            return self._connection.execute(statement, values).fetchall()
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[None]:
+        """Make a block all or nothing, and keep other writers out of it."""
+        with self.lock:
+            self.run("BEGIN IMMEDIATE" if write else "BEGIN")
+            try:
+                yield
+                self.run("COMMIT")
+            finally:
+                if self._connection.in_transaction:
+                    self.run("ROLLBACK")
+
+    def outside_version(self) -> int:
+        """A number that changes when another connection has written."""
+        return int(self.run("PRAGMA data_version")[0][0])
+
+    def read_state(self) -> State:
+        tables: dict[str, Any] = {}
+        try:
+            for kind, table in TABLES.items():
+                rows = self.run(f"SELECT id, json_set(record, '$.id', id) FROM {table} ORDER BY id")
+                tables[table] = {id_: kind.model_validate_json(text) for id_, text in rows}
+        except ValidationError as error:
+            raise _damaged(self.path, f"a {error.title} record cannot be read") from error
+        return State(**tables)
+
+    def last_id(self, table: str) -> int:
+        """The highest id that a table has ever held, so that an undone row's id is not reused."""
+        rows = self.run("SELECT seq FROM sqlite_sequence WHERE name = ?", table)
+        return int(rows[0][0]) if rows else 0
+
+    def write(self, action: str, changes: Sequence[Change]) -> None:
+        """Store changes, and who made them when. Call it inside a transaction."""
+        time, author = now(), getpass.getuser()
+        for change in changes:
+            before, after = _json(change.before), _json(change.after)
+            if after is None:
+                self.run(f"DELETE FROM {change.table} WHERE id = ?", change.id)
+            elif before is None:
+                self.run(f"INSERT INTO {change.table} (id, record) VALUES (?, ?)", change.id, after)
+            else:
+                self.run(f"UPDATE {change.table} SET record = ? WHERE id = ?", after, change.id)
+            self.run(
+                "INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+                *(time, author, action, change.table, change.id, before, after),
+            )

@@ -1,0 +1,67 @@
+"""Where each region lies on a scan or a slide, once carried through the usable alignments."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import shapely
+
+from napari_octclf.core.arrays import Floats
+from napari_octclf.core.scan import Plane, plane_pixel_um
+from napari_octclf.study.records import Region, ScanRecord
+from napari_octclf.study.state import State
+
+# Edges are cut into about this many pieces, so that they bend with a deformation.
+_PIECES = 64
+
+
+@dataclass(frozen=True)
+class PlacedRegion:
+    """A region with its outline in the pixels of the scan or slide that was asked about."""
+
+    region: Region
+    outline: shapely.Geometry
+    plane: Plane
+    bscan: int | None = None
+
+
+def carry(outline: shapely.Geometry, move: Callable[[Floats], Floats]) -> shapely.Geometry:
+    """Return an outline in another frame."""
+    moved = shapely.transform(shapely.segmentize(outline, outline.length / _PIECES), move)
+    return shapely.make_valid(moved, method="structure", keep_collapsed=False).simplify(0.01)
+
+
+def regions_on_scan(state: State, scan_id: int) -> list[PlacedRegion]:
+    """List the regions drawn on a scan, and those of its aligned slides that reach it."""
+    placed = [PlacedRegion(r, r.outline, r.plane, r.bscan) for r in state.drawn_on_scan(scan_id)]
+    y, x, z = state.scans[scan_id].shape
+    for alignment in state.alignments_of(scan_id):
+        if alignment.transform is None or not alignment.usable:
+            continue
+        field = shapely.box(0, 0, x - 1, (z if alignment.plane is Plane.BSCAN else y) - 1)
+        for region in state.drawn_on_slide(alignment.slide_id):
+            outline = carry(region.outline, alignment.transform.to_scan)
+            if outline.intersects(field):
+                placed.append(PlacedRegion(region, outline, alignment.plane, alignment.bscan))
+    return sorted(placed, key=lambda item: item.region.id)
+
+
+def regions_on_slide(state: State, slide_id: int) -> list[PlacedRegion]:
+    """List the regions drawn on a slide, and those in the plane of a scan that it is aligned to."""
+    placed = [PlacedRegion(r, r.outline, Plane.SLIDE) for r in state.drawn_on_slide(slide_id)]
+    for alignment in state.alignments.values():
+        if alignment.slide_id != slide_id or alignment.transform is None or not alignment.usable:
+            continue
+        placed += [
+            PlacedRegion(region, carry(region.outline, alignment.transform.to_slide), Plane.SLIDE)
+            for region in state.drawn_on_scan(alignment.scan_id)
+            if (region.plane, region.bscan) == (alignment.plane, alignment.bscan)
+        ]
+    return sorted(placed, key=lambda item: item.region.id)
+
+
+def area_mm2(placed: PlacedRegion, scan: ScanRecord) -> float | None:
+    """Return the area of a region that was placed on a scan, or ``None`` without spacing."""
+    pixel_um = plane_pixel_um(scan.description, placed.plane)
+    return (
+        None if pixel_um is None else float(placed.outline.area * pixel_um[0] * pixel_um[1] / 1e6)
+    )

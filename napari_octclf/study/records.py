@@ -1,0 +1,150 @@
+"""What a study holds. These records are the study file's format: see docs/architecture.md."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import StringConstraints, model_validator
+
+from napari_octclf.core.corrections import Corrections
+from napari_octclf.core.description import ScanDescription
+from napari_octclf.core.geometry import Outline
+from napari_octclf.core.records import Record
+from napari_octclf.core.scan import Plane, flat_plane
+from napari_octclf.registration.transform import Transform
+
+
+class Entity(Record):
+    """A record with its own row. ``id`` is 0 until it is stored."""
+
+    id: int = 0
+
+
+class TissueClass(Entity):
+    """A diagnosis.
+
+    ``suspicious`` classes are the positive ones for sensitivity and are ranked in predictions. The
+    one ``exclude`` class marks tissue that no method may read.
+    """
+
+    name: str
+    colour: Annotated[str, StringConstraints(pattern=r"^#[0-9a-fA-F]{6}$", to_lower=True)]
+    suspicious: bool = True
+    exclude: bool = False
+
+
+class Patient(Entity):
+    name: str
+
+
+class Specimen(Entity):
+    patient_id: int
+    name: str
+
+
+class Source(Record):
+    """A file or folder that the study refers to and never changes.
+
+    ``relative`` leads there from the study's folder, with forward slashes, and is tried first.
+    ``stamp`` is cheap to take (size and time); ``fingerprint`` is of the content.
+    """
+
+    absolute: str
+    relative: str | None
+    fingerprint: str
+    stamp: str
+
+
+class ScanRecord(Entity):
+    """A scan. ``description`` is complete enough to read the file again; ``shape`` is (y, x, z)."""
+
+    specimen_id: int
+    name: str
+    source: Source
+    description: ScanDescription
+    shape: tuple[int, int, int]
+    scanner: str | None = None
+    preparation: str | None = None
+    simulated: bool = False
+    corrections: Corrections = Corrections()
+
+    @property
+    def plane(self) -> Plane | None:
+        """The plane of a single image, or ``None`` for a volume."""
+        return flat_plane(self.shape)
+
+
+class SlideRecord(Entity):
+    """A slide. ``shape`` is its (rows, columns) at full resolution."""
+
+    specimen_id: int
+    name: str
+    source: Source
+    shape: tuple[int, int]
+    pixel_um: float | None = None
+    simulated: bool = False
+
+
+class Alignment(Entity):
+    """How a slide lies on a scan's en-face plane, or on its B-scan number ``bscan``.
+
+    Each landmark is (slide x, slide y, scan x, scan y). ``transform`` is ``None`` while there are
+    too few. ``method`` says how it was found, such as ``automatic`` or ``affine``.
+    """
+
+    scan_id: int
+    slide_id: int
+    plane: Plane = Plane.ENFACE
+    bscan: int | None = None
+    transform: Transform | None = None
+    landmarks: tuple[tuple[float, float, float, float], ...] = ()
+    method: str = "automatic"
+    confident: bool = False
+    accepted: bool = False
+
+    @property
+    def usable(self) -> bool:
+        """Whether regions may be carried through it."""
+        return self.transform is not None and (self.confident or self.accepted)
+
+
+class Region(Entity):
+    """A labelled outline, in the pixels of the slide, en-face plane or B-scan it was drawn on."""
+
+    class_id: int
+    outline: Outline
+    plane: Plane
+    scan_id: int | None = None
+    slide_id: int | None = None
+    bscan: int | None = None
+    origin: Literal["drawn", "imported", "model"] = "drawn"
+
+    @model_validator(mode="after")
+    def _has_one_frame(self) -> Self:
+        on_slide = self.plane is Plane.SLIDE
+        if (self.slide_id is not None, self.scan_id is None) != (on_slide, on_slide):
+            raise ValueError("a region lies on a slide or on a scan")
+        if (self.bscan is not None) != (self.plane is Plane.BSCAN):
+            raise ValueError("a region on a B-scan, and no other, has a B-scan number")
+        return self
+
+
+TABLES: dict[type[Entity], str] = {
+    TissueClass: "classes",
+    Patient: "patients",
+    Specimen: "specimens",
+    ScanRecord: "scans",
+    SlideRecord: "slides",
+    Alignment: "alignments",
+    Region: "regions",
+}
+
+
+class Change(Record):
+    """One row before and after an edit. ``None`` means that it was not there."""
+
+    table: str
+    id: int
+    before: Entity | None
+    after: Entity | None
+
+    def inverse(self) -> "Change":
+        return Change(table=self.table, id=self.id, before=self.after, after=self.before)

@@ -1,0 +1,168 @@
+"""A study folder, open for reading and editing."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from psygnal import Signal
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.palette import EXCLUDE_COLOUR
+from napari_octclf.study.cache import ArrayCache
+from napari_octclf.study.database import Database, create_database
+from napari_octclf.study.edit import Edit
+from napari_octclf.study.records import Change, Source, TissueClass
+from napari_octclf.study.results import Preferences, Results
+from napari_octclf.study.state import State
+
+STUDY_FILE = "study.sqlite"
+
+
+def is_study(folder: Path) -> bool:
+    return (folder / STUDY_FILE).is_file()
+
+
+@dataclass(frozen=True)
+class _Step:
+    action: str
+    changes: list[Change]
+
+    def inverse(self) -> "_Step":
+        return _Step(self.action, [change.inverse() for change in reversed(self.changes)])
+
+
+class Study:
+    """An open study. Every edit is on disk when its ``with`` block ends.
+
+    ``changed`` is emitted with the new ``State``, on the thread that made the change.
+    """
+
+    changed = Signal(object)
+
+    def __init__(self, folder: Path | str) -> None:
+        self.folder = Path(folder).resolve()
+        if not is_study(self.folder):
+            raise OctclfError(
+                f"{folder} is not a study: it has no {STUDY_FILE}. "
+                "Choose a study's folder, or make a new study."
+            )
+        self.database = Database(self.folder / STUDY_FILE)
+        self.results = Results(self.database)
+        self.preferences = Preferences(self.database)
+        self.cache = ArrayCache(self.folder / "cache")
+        self.state = State()
+        self._version: int | None = None
+        self._undo: list[_Step] = []
+        self._redo: list[_Step] = []
+        try:
+            self.refresh()
+        except OctclfError:
+            self.close()
+            raise
+
+    @classmethod
+    def create(cls, folder: Path | str) -> Self:
+        """Open the study in a folder, making it first if there is none."""
+        if not is_study(Path(folder)):
+            exclude = TissueClass(
+                name="Exclude", colour=EXCLUDE_COLOUR, suspicious=False, exclude=True
+            )
+            create_database(Path(folder) / STUDY_FILE, exclude)
+        return cls(folder)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.database.close()
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    def refresh(self) -> None:
+        """Take in what another window or command has stored."""
+        with self._announcing(), self.database.transaction(write=False):
+            self._catch_up()
+
+    @contextmanager
+    def edit(self, action: str) -> Iterator[Edit]:
+        """Make changes as one undoable step, all or none. Do slow work before the block."""
+        with self._announcing(), self.database.lock:
+            with self.database.transaction(write=True):
+                self._catch_up()
+                edit = Edit(self.state, self.database.last_id)
+                yield edit
+                changes = edit.changes()
+                self.database.write(action, changes)
+            if changes:
+                self.state = self.state.after(changes)
+                self._undo.append(_Step(action, changes))
+                self._redo.clear()
+
+    @property
+    def undo_action(self) -> str | None:
+        """What ``undo`` would take back."""
+        return self._undo[-1].action if self._undo else None
+
+    @property
+    def redo_action(self) -> str | None:
+        return self._redo[-1].action if self._redo else None
+
+    def undo(self) -> None:
+        self._reverse("Undo", self._undo, self._redo)
+
+    def redo(self) -> None:
+        self._reverse("Redo", self._redo, self._undo)
+
+    def _reverse(self, verb: str, done: list[_Step], undone: list[_Step]) -> None:
+        with self._announcing(), self.database.lock:
+            if not done:
+                return
+            step = done[-1].inverse()
+            with self.database.transaction(write=True):
+                self._catch_up()
+                if any(getattr(self.state, c.table).get(c.id) != c.before for c in step.changes):
+                    done.pop()
+                    raise OctclfError(
+                        f"Cannot {verb.lower()} '{step.action}': another window has changed the "
+                        "same item since. Change it by hand instead."
+                    )
+                self.database.write(f"{verb}: {step.action}", step.changes)
+            self.state = self.state.after(step.changes)
+            done.pop()
+            undone.append(step)
+
+    def _catch_up(self) -> None:
+        version = self.database.outside_version()
+        if version != self._version:
+            self.state = self.database.read_state()
+            self._version = version
+
+    @contextmanager
+    def _announcing(self) -> Iterator[None]:
+        before = self.state
+        try:
+            yield
+        finally:
+            if self.state is not before:
+                self.changed.emit(self.state)
+
+    def refer_to(self, path: Path, fingerprint: str, stamp: str) -> Source:
+        """Return a reference to a file that holds when the study moves, with or without the file."""
+        path = path.resolve()
+        same_drive = path.anchor == self.folder.anchor
+        relative = Path(os.path.relpath(path, self.folder)).as_posix() if same_drive else None
+        return Source(absolute=str(path), relative=relative, fingerprint=fingerprint, stamp=stamp)
+
+    def locate(self, source: Source) -> Path:
+        """Return where a source file is now, or where it was if it is in neither known place."""
+        if source.relative is not None and (self.folder / source.relative).exists():
+            return (self.folder / source.relative).resolve()
+        return Path(source.absolute)

@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from napari_octclf.cli.app import main
+from napari_octclf.study.study import Study
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    folder = os.environ.get("OCTCLF_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("OCTCLF_REFERENCE_DATA does not point at the public reference files")
+    return Path(folder)
+
+
+@pytest.fixture
+def study(tmp_path):
+    with Study.create(tmp_path / "study") as opened:
+        yield opened
+
+
+@pytest.fixture
+def octclf(capsys):
+    """Run the command in this process and return what it printed. A failure raises SystemExit."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        main([str(argument) for argument in arguments])
+        return capsys.readouterr()
+
+    return run
