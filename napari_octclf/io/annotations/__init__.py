@@ -1,0 +1,1 @@
+"""Outlines exchanged with QuPath, ImageScope and ImageJ."""

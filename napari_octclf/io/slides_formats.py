@@ -1,0 +1,177 @@
+"""The three libraries that read slides: OpenSlide, tifffile and Pillow."""
+
+import math
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openslide
+import tifffile
+from defusedxml import ElementTree
+from PIL import Image
+
+from napari_octclf.core.arrays import Array, Bytes
+from napari_octclf.core.errors import OctclfError
+
+MAX_SIDE_PX = 1_000_000
+
+_UM = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "micron": 1.0, "\\u00B5m": 1.0, "mm": 1e3, "cm": 1e4}
+_UM_PER_TIFF_UNIT = {2: 25400.0, 3: 1e4}
+# Resolution tags that mean a coarser pixel than this are print settings, such as 72 or 300 dpi.
+_COARSEST_TAGGED_UM = 15.0
+_NOT_TISSUE = ("label", "macro", "overview", "thumbnail")
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """One picture of a pyramid. ``read`` takes (row, column) slices that lie inside it."""
+
+    shape: tuple[int, int, int]
+    read: Callable[[slice, slice], Bytes]
+
+    def __getitem__(self, box: tuple[slice, slice]) -> Bytes:
+        rows, columns = (range(length)[part] for length, part in zip(self.shape, box, strict=False))
+        return self.read(slice(rows.start, rows.stop), slice(columns.start, columns.stop))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn what the libraries raise on a broken file into one plain message."""
+    try:
+        yield
+    except Image.DecompressionBombError as error:
+        raise OctclfError(
+            f"{path} is too large for a photograph. Save it as a pyramidal TIFF."
+        ) from error
+    except (
+        *(OSError, ValueError, RuntimeError, LookupError, SyntaxError, TypeError),
+        *(ArithmeticError, struct.error, openslide.OpenSlideError),
+    ) as error:
+        raise OctclfError(
+            f"Cannot read {path} as a slide ({error}). Copy it again, or export it as a TIFF."
+        ) from error
+
+
+def open_levels(path: Path) -> tuple[list[Level], float | None]:
+    """Return a file's pyramid, largest first, and its pixel size in µm if it states one."""
+    with path.open("rb") as file:
+        is_tiff = file.read(4) in _TIFF_STARTS
+    # OpenSlide takes any tiled TIFF as "generic", and then misses an OME-TIFF's pyramid.
+    if openslide.OpenSlide.detect_format(path) not in (None, "generic-tiff"):
+        levels, pixel_um = _open_vendor(path)
+    elif is_tiff:
+        levels, pixel_um = _open_tiff(path)
+    else:
+        levels, pixel_um = _open_photograph(path), None
+    if not 0 < min(levels[0].shape) <= max(levels[0].shape) <= MAX_SIDE_PX:
+        raise ValueError(f"each side must have between 1 and {MAX_SIDE_PX:,} pixels")
+    return levels, pixel_um if pixel_um and 0 < pixel_um < math.inf else None
+
+
+def _on_white(image: Image.Image) -> Bytes:
+    white = Image.new("RGB", image.size, "white")
+    white.paste(image, mask=image)
+    return np.asarray(white)
+
+
+def _open_vendor(path: Path) -> tuple[list[Level], float | None]:
+    """Cut to the scanned area as QuPath does, so that both count pixels from the same corner."""
+    slide = openslide.OpenSlide(path)
+    names = ("x", "y", "width", "height")
+    left, top, width, height = (
+        int(slide.properties.get(f"openslide.bounds-{name}", whole))
+        for name, whole in zip(names, (0, 0, *slide.dimensions), strict=True)
+    )
+
+    def read(index: int, rows: slice, columns: slice) -> Bytes:
+        zoom = slide.level_downsamples[index]
+        corner = (left + round(columns.start * zoom), top + round(rows.start * zoom))
+        size = (columns.stop - columns.start, rows.stop - rows.start)
+        return _on_white(slide.read_region(corner, index, size))
+
+    levels = [
+        Level((max(1, round(height / zoom)), max(1, round(width / zoom)), 3), partial(read, index))
+        for index, zoom in enumerate(slide.level_downsamples)
+    ]
+    return levels, float(slide.properties.get(openslide.PROPERTY_NAME_MPP_X, 0))
+
+
+def _open_photograph(path: Path) -> list[Level]:
+    with Image.open(path) as image:
+        if image.mode.startswith(("I", "F")):
+            values = np.asarray(image)[..., None]
+            pixels = _as_rgb(values, float(np.nanmax(values)))
+        else:
+            pixels = _on_white(image.convert("RGBA"))
+    return [Level((pixels.shape[0], pixels.shape[1], 3), lambda *box: pixels[box])]
+
+
+def _as_rgb(values: Array, white: float) -> Bytes:
+    """Convert (row, column, channel) values. A second or fourth channel is opacity."""
+    if values.dtype != np.uint8:
+        values = np.nan_to_num(values * np.float32(255 / (white or 1))).clip(0, 255)
+    values = np.ascontiguousarray(values, np.uint8)
+    if values.shape[2] == 3:
+        return values
+    image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+    return _on_white(image.convert("RGBA"))
+
+
+def _open_tiff(path: Path) -> tuple[list[Level], float | None]:
+    with tifffile.TiffFile(path) as tiff:
+        tissue = [s for s in tiff.series if not any(w in s.name.lower() for w in _NOT_TISSUE)]
+        series = max(tissue or tiff.series, key=lambda s: s.sizes["height"] * s.sizes["width"])
+        page = series.keyframe
+        if max(page.dataoffsets) + page.databytecounts[-1] > tiff.filehandle.size + 2**20:
+            raise ValueError("the file is cut short")
+        pixel_um = _tiff_pixel_um(tiff, series)
+        if page.photometric.name in ("PALETTE", "SEPARATED", "MINISWHITE", "CIELAB"):
+            return _open_photograph(path), pixel_um
+        return _tiff_levels(series), pixel_um
+
+
+def _tiff_levels(series: Any) -> list[Level]:
+    import zarr
+
+    others = [
+        size for axis, size in zip(series.axes, series.shape, strict=True) if axis not in "YX"
+    ]
+    is_colour = series.axes.replace("Y", "").replace("X", "") == "S" or others == [3]
+    if others and not is_colour:
+        raise ValueError(f"it holds a stack of {math.prod(others)} images, and a slide is one")
+    order = [series.axes.index("Y"), series.axes.index("X")]
+    arrays = [zarr.open_array(series.aszarr(level=n), mode="r") for n in range(len(series.levels))]
+
+    def values(array: Any, rows: slice, columns: slice) -> Array:
+        key = tuple({"Y": rows, "X": columns}.get(axis, slice(None)) for axis in series.axes)
+        return np.atleast_3d(np.moveaxis(array[key], order, (0, 1)))
+
+    def read(array: Any, rows: slice, columns: slice) -> Bytes:
+        return _as_rgb(values(array, rows, columns), white)
+
+    # Cameras put 10 to 16 bits in a 16-bit file, so white is taken from the picture.
+    corner = slice(0, 4096)
+    white = 255.0 if series.dtype == np.uint8 else np.nanmax(values(arrays[-1], corner, corner))
+    return [Level((a.shape[order[0]], a.shape[order[1]], 3), partial(read, a)) for a in arrays]
+
+
+def _tiff_pixel_um(tiff: tifffile.TiffFile, series: Any) -> float | None:
+    if tiff.ome_metadata:
+        for pixels in ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels"):
+            if pixels.get("SizeX") == str(series.sizes["width"]) and pixels.get("PhysicalSizeX"):
+                unit = _UM.get(pixels.get("PhysicalSizeXUnit", "µm"), 0.0)
+                return float(pixels.get("PhysicalSizeX")) * unit
+    per_unit = series.keyframe.resolution[0]
+    if not per_unit:
+        return None
+    unit = _UM.get((tiff.imagej_metadata or {}).get("unit", ""), 0.0)
+    if unit:
+        return float(unit / per_unit)
+    size = _UM_PER_TIFF_UNIT.get(series.keyframe.resolutionunit, 0.0) / per_unit
+    return float(size) if size <= _COARSEST_TAGGED_UM else None
