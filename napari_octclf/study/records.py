@@ -61,6 +61,7 @@ class ScanRecord(Entity):
     source: Source
     description: ScanDescription
     shape: tuple[int, int, int]
+    colour: bool = False
     scanner: str | None = None
     preparation: str | None = None
     simulated: bool = False
