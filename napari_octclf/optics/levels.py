@@ -1,0 +1,136 @@
+"""From a file's own numbers to 8-bit codes, and from codes to decibels and grey levels.
+
+Every later step reads codes, so that each kernel is compiled for one type only. A code is linear in
+dB where the scan's scale is known. The values of most 8-bit files are their own codes.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_octclf.core.arrays import Array, Bytes, Floats
+from napari_octclf.core.description import ScanDescription
+
+GREY_SPAN_DB = 60.0
+ROBUST_MAXIMUM = 0.999
+# Codes reach from 75 dB below the robust maximum to 10 dB above it, far finer than speckle.
+_DB_PER_CODE = 1 / 3
+_HEADROOM_DB = 10.0
+_DB_PER_DECADE = {"amplitude": 20.0, "intensity": 10.0}
+
+
+@dataclass(frozen=True)
+class Linear:
+    """The function ``gain * value + offset``."""
+
+    gain: float = 1.0
+    offset: float = 0.0
+
+    def __call__(self, values: Array) -> Floats:
+        return values * np.float32(self.gain) + np.float32(self.offset)
+
+    def then(self, after: "Linear") -> "Linear":
+        """Return the function that applies this one and then ``after``."""
+        return Linear(self.gain * after.gain, self.offset * after.gain + after.offset)
+
+    def to_bytes(self, values: Array) -> Bytes:
+        """Apply it, then round and clip to 0..255. NaN becomes 0."""
+        if self == Linear() and values.dtype == np.uint8:
+            return values
+        with np.errstate(over="ignore", invalid="ignore"):
+            scaled = np.multiply(values, self.gain, dtype=np.float32)
+        scaled += self.offset + 0.5
+        np.fmax(scaled, 0, out=scaled)
+        return np.minimum(scaled, 255, out=scaled).astype(np.uint8)
+
+    @classmethod
+    def stretching(cls, low: float, high: float) -> "Linear":
+        """Return the function that takes ``low`` to 0 and ``high`` to 255."""
+        gain = 255 / (high - low)
+        return cls(gain, -low * gain)
+
+
+def standardising(mean: float, sd: float) -> Linear:
+    """Return Eq. 1 of the multilayer paper: three standard deviations each side of level 128."""
+    gain = 128 / (3 * max(sd, 1e-6))
+    return Linear(gain, 128 - mean * gain)
+
+
+@dataclass(frozen=True)
+class Levels:
+    """What one scan's numbers mean.
+
+    Attributes
+    ----------
+    logarithm
+        Whether the file's values are linear, so that their logarithm is taken before ``code``.
+    code
+        From the file's values to codes.
+    db
+        From codes to dB; ``None`` where the scale is unknown.
+    grey
+        From codes to the fixed grey scale.
+    zero_is_missing
+        Whether the lowest value marks where nothing was measured, and not darkness.
+    """
+
+    logarithm: bool
+    code: Linear
+    db: Linear | None
+    grey: Linear
+    zero_is_missing: bool
+
+    def encode(self, values: Array) -> Bytes:
+        """Return the codes of some of the file's values, in the same memory order."""
+        return self.code.to_bytes(_log10(values) if self.logarithm else values)
+
+
+def _log10(values: Array) -> Floats:
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return np.log10(values, dtype=np.float32)  # type: ignore[no-any-return]
+
+
+def to_decibels(description: ScanDescription, dtype: np.dtype[np.generic]) -> Linear | None:
+    """Return the function from a file's values, or their logarithm, to dB; ``None`` if unknown."""
+    if description.scale in _DB_PER_DECADE:
+        return Linear(_DB_PER_DECADE[str(description.scale)])
+    if dtype.kind not in "iu":
+        return Linear() if description.scale == "db" else None
+    if description.db_range is None:
+        return None
+    ends, (low, high) = np.iinfo(dtype.name), description.db_range
+    gain = (high - low) / (ends.max - ends.min)
+    return Linear(gain, low - ends.min * gain)
+
+
+def measure_levels(sample: Array, description: ScanDescription) -> Levels:
+    """Settle a scan's levels from its description and a sample of its values."""
+    logarithm = description.scale in _DB_PER_DECADE
+    to_db = to_decibels(description, sample.dtype)
+    missing = _zero_is_missing(sample) and not logarithm
+    values = sample[sample != 0] if missing else sample.ravel()
+    values = _log10(values) if logarithm else values.astype(np.float32)
+    values = values[np.isfinite(values)]
+    if not values.size:
+        values = np.zeros(1, np.float32)
+    low, top = (float(value) for value in np.quantile(values, [0.001, ROBUST_MAXIMUM]))
+    own_codes = sample.dtype == np.uint8 and not logarithm
+    if to_db is None:
+        top = top if top > low else max(float(values.max()), low + 1)
+        code = Linear() if own_codes else Linear.stretching(low, top)
+        return Levels(False, code, None, Linear(), missing)
+    top_db = to_db.gain * top + to_db.offset
+    lowest_db = top_db + _HEADROOM_DB - 255 * _DB_PER_CODE
+    db = to_db if own_codes else Linear(_DB_PER_CODE, lowest_db)
+    code = Linear() if own_codes else to_db.then(Linear(1 / db.gain, -db.offset / db.gain))
+    grey = db.then(Linear.stretching(top_db - GREY_SPAN_DB, top_db))
+    return Levels(logarithm, code, db, grey, missing)
+
+
+def _zero_is_missing(sample: Array) -> bool:
+    """Tell padding from clipped darkness: real noise near zero leaves no gap above it."""
+    measured = sample[sample > 0]
+    if measured.size in (0, sample.size) or (sample < 0).any():
+        return False
+    low, middle, high = np.quantile(measured.astype(np.float32), [0.005, 0.5, ROBUST_MAXIMUM])
+    return bool(low > 0.25 * middle and high > 1.1 * middle)

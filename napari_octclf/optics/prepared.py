@@ -1,0 +1,318 @@
+"""A scan with all that is derived from it: surface, tissue, flattened views and maps."""
+
+import copy
+import threading
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+
+from napari_octclf.core.arrays import Array, ArrayStore, Bytes, Floats, Ints, Mask
+from napari_octclf.core.corrections import Corrections
+from napari_octclf.core.errors import NotApplicableError
+from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.core.records import content_key
+from napari_octclf.core.scan import Plane, Scan, depth_step_um, plane_pixel_um
+from napari_octclf.optics import tissue
+from napari_octclf.optics.attenuation import (
+    AttenuationSettings,
+    attenuation_map,
+    require_calibration,
+)
+from napari_octclf.optics.levels import Linear, standardising, to_decibels
+from napari_octclf.optics.multilayer import (
+    ALine,
+    MultilayerSettings,
+    describe_alines,
+    fit_run,
+    to_composite,
+)
+from napari_octclf.optics.surface import detect_surface
+from napari_octclf.optics.volume import ALL, CodedVolume, first_samples
+
+# Raise it whenever a map's values change, so that stored ones are not reused.
+REVISION = 1
+# Where the depth spacing is unknown, a depth in µm is read at this many µm to a sample.
+NOMINAL_STEP_UM = 5.0
+
+_UNCORRECTED = Corrections()
+_MULTILAYER = MultilayerSettings()
+_ATTENUATION = AttenuationSettings()
+
+
+class PreparedScan:
+    """Computes a scan's maps when asked, and remembers them. Cheap to make and thread-safe.
+
+    Parameters
+    ----------
+    scan
+        The scan.
+    corrections
+        A person's corrections to the surface and the tissue mask.
+    store
+        Keeps the maps beyond this object's life. It must belong to this scan and its description.
+    """
+
+    def __init__(
+        self, scan: Scan, corrections: Corrections = _UNCORRECTED, store: ArrayStore | None = None
+    ) -> None:
+        self.scan = scan
+        self.corrections = corrections
+        self.volume = CodedVolume(scan)
+        self._store = store
+        self._standard = Linear()
+        self._arrays: dict[str, Array] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def _remember(
+        self, compute: Callable[[], Array], progress: Progress, *key: object, stored: bool = True
+    ) -> Array:
+        name = content_key(REVISION, *key)
+        lock = self._locks.setdefault(name, threading.Lock())
+        while not lock.acquire(timeout=0.1):
+            progress.check()
+        try:
+            if name not in self._arrays:
+                array = self._store.fetch(name, compute) if self._store and stored else compute()
+                array.flags.writeable = False
+                self._arrays[name] = array
+            return self._arrays[name]
+        finally:
+            lock.release()
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether both dB and depth in tissue are known."""
+        description = self.scan.description
+        known = description.spacing.z is not None and description.refractive_index is not None
+        return known and to_decibels(description, self.scan.data.dtype) is not None
+
+    @property
+    def depth_unit(self) -> str:
+        """The unit of depths in this scan's maps and plots."""
+        description = self.scan.description
+        if description.spacing.z is None:
+            return "pixels"
+        return "µm" if description.refractive_index else "µm of optical path"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was assumed about this scan, for the user to see."""
+        description, notes = self.scan.description, []
+        if self.scan.shape[2] == 1:
+            return ()
+        if description.spacing.z is None:
+            samples = self.depth_px(_MULTILAYER.depth_um)
+            notes.append(f"The depth spacing is unknown, so {samples} samples are analysed.")
+        elif description.refractive_index is None and self.scan.has_surface:
+            notes.append("The refractive index is unknown, so depths are optical path, as in air.")
+        return tuple(notes)
+
+    def depth_px(self, depth_um: float) -> int:
+        """Return how many samples an analysed depth takes, at most as many as the scan has."""
+        step = depth_step_um(self.scan.description) or NOMINAL_STEP_UM
+        return min(max(round(depth_um / step), 1), self.scan.shape[2])
+
+    def with_levels(self, mean: float, sd: float) -> Self:
+        """Return this scan with grey levels that follow Eq. 1. The two share their maps."""
+        other = copy.copy(self)
+        other._standard = standardising(mean, sd)
+        return other
+
+    def with_corrections(self, corrections: Corrections) -> Self:
+        """Return this scan with other corrections, without detecting anything again."""
+        other = copy.copy(self)
+        other.corrections = corrections
+        detected = content_key(REVISION, "surface")
+        other._arrays = {
+            key: array for key, array in self._arrays.copy().items() if key == detected
+        }
+        return other
+
+    def level_moments(self, progress: Progress = SILENT) -> tuple[float, float]:
+        """Return the mean and variance of the tissue's values on the fixed grey scale."""
+        if self.scan.plane is not None:
+            picture, mask = self._picture(Linear()), self.image_tissue(progress)
+        else:
+            rows = slice(None, None, max(1, self.scan.shape[0] // 32))
+            starts, depth = self._starts(progress)[rows], self.depth_px(_MULTILAYER.depth_um)
+            picture = self.volume.levels.grey(self.volume.flattened(rows, starts, depth))
+            mask = self.tissue(progress)[rows]
+        values = picture[mask] if mask.any() else picture
+        return float(values.mean(dtype=float)), float(values.var(dtype=float))
+
+    @property
+    def _grey(self) -> Linear:
+        return self.volume.levels.grey.then(self._standard)
+
+    def surface(self, progress: Progress = SILENT) -> Floats:
+        """Return the (y, x) index along z of the surface: NaN where none, 0 if the scan has none."""
+        if not self.scan.has_surface:
+            return np.zeros(self.scan.shape[:2], np.float32)
+        return self._remember(lambda: detect_surface(self.volume, progress), progress, "surface")
+
+    def _starts(self, progress: Progress = SILENT) -> Ints:
+        return self._remember(
+            lambda: first_samples(self.surface(progress)), progress, "starts", stored=False
+        )
+
+    def tissue(self, progress: Progress = SILENT) -> Mask:
+        """Return which (y, x) positions hold tissue."""
+        if self.scan.plane is Plane.BSCAN:
+            return np.asarray(self.image_tissue(progress).any(axis=0, keepdims=True))
+        return self._mask(progress)
+
+    def image_tissue(self, progress: Progress = SILENT) -> Mask:
+        """Return which pixels of a single image hold tissue; (z, x) for a B-scan."""
+        return self._mask(progress)
+
+    def _mask(self, progress: Progress) -> Mask:
+        def compute() -> Mask:
+            key = ("tissue", self.corrections.surface)
+            found = self._remember(lambda: self._find_tissue(progress), progress, *key)
+            return tissue.painted(found, self.corrections.strokes)
+
+        return self._remember(compute, progress, "painted", self.corrections, stored=False)
+
+    def _find_tissue(self, progress: Progress) -> Mask:
+        scan = self.scan
+        radius = tissue.disc_radius(scan.shape, plane_pixel_um(scan.description, Plane.ENFACE))
+        floor = float(np.quantile(self.volume.sample, 0.1))
+        if scan.plane is Plane.BSCAN:
+            return tissue.bscan_tissue(self.volume.read(ALL)[0].T, self.surface(progress)[0], floor)
+        if scan.colour is not None:
+            return tissue.stained_tissue(scan.colour, radius)
+        starts, depth = self._starts(progress), self.depth_px(100)
+        top = self.volume.gather(
+            lambda rows: self.volume.flattened(rows, starts[rows], depth).mean(axis=2),
+            progress,
+            "Finding the tissue",
+        )
+        return tissue.bright_tissue(top, 0 if scan.plane else floor, radius)
+
+    def image(self) -> Bytes:
+        """Return a single image as (rows, columns, 1 or 3), on the fixed grey scale."""
+        return self._picture(self._standard)
+
+    def _picture(self, standard: Linear) -> Bytes:
+        if self.scan.plane is None:
+            raise NotApplicableError(f"{self.scan.name} is a volume, not a single image.")
+        if self.scan.colour is not None:
+            return standard.to_bytes(self.scan.colour)
+        grey = self.volume.levels.grey.then(standard).to_bytes(self._codes(ALL))
+        return np.ascontiguousarray(grey.T if self.scan.plane is Plane.BSCAN else grey)
+
+    def _codes(self, key: object) -> Bytes:
+        return self.volume.levels.encode(np.asarray(self.scan.data[key]))
+
+    def bscan(self, y: int) -> Bytes:
+        """Return one B-scan as (z, x) grey levels. It does not wait for the surface."""
+        return np.ascontiguousarray(self._grey.to_bytes(self._codes(y)).T)
+
+    def enface(self, depth_px: int, progress: Progress = SILENT) -> Bytes:
+        """Return the (y, x) grey levels at so many samples below the surface; 0 past the scan."""
+        depths, length = self._starts(progress) + depth_px, self.scan.shape[2]
+        inside = np.clip(depths, 0, length - 1)
+        if isinstance(self.scan.data, np.ndarray):
+            codes = self._codes((*np.ogrid[: len(depths), : depths.shape[1]], inside))
+        else:
+            codes = self.volume.gather(
+                lambda rows: self.volume.flattened(rows, inside[rows], 1)[..., 0], progress, ""
+            )
+        return self._grey.to_bytes(codes) * (inside == depths)  # type: ignore[no-any-return]
+
+    def stack(
+        self, rows: slice, columns: slice, depths_px: Ints, progress: Progress = SILENT
+    ) -> Bytes:
+        """Return flattened en-face slices of a box as (rows, columns, slices) grey levels."""
+        starts, depths = self._starts(progress)[:, columns], np.asarray(depths_px)
+        ys = range(len(starts))[rows]
+        table = self._grey.to_bytes(np.arange(256, dtype=np.uint8))
+        result = np.empty((len(ys), starts.shape[1], len(depths)), np.uint8)
+        size = self.volume.slabs()[0].stop
+        for first in range(0, len(ys), size):
+            progress.check()
+            some = ys[first : first + size]
+            part = slice(some.start, some.stop, some.step)
+            runs = self.volume.flattened(part, starts[part], int(depths.max()) + 1, columns)
+            result[first : first + size] = table[runs[..., depths]]
+        return result
+
+    def signal(self, ys: slice, depth_px: int, progress: Progress = SILENT) -> Floats:
+        """Return flattened B-scans as (y, depth, x), in dB if known and else in grey levels.
+
+        Samples past the scan's end, and A-lines without a surface, are NaN.
+        """
+        starts = self._starts(progress)[ys]
+        values = (self.volume.levels.db or self._grey)(self.volume.flattened(ys, starts, depth_px))
+        values[starts[..., None] + np.arange(depth_px) >= self.scan.shape[2]] = np.nan
+        values[np.isnan(self.surface(progress)[ys])] = np.nan
+        return np.ascontiguousarray(values.transpose(0, 2, 1))
+
+    def _require_depth(self) -> None:
+        if self.scan.shape[2] == 1:
+            raise NotApplicableError(f"{self.scan.name} is one en-face image and has no depth.")
+
+    def multilayer(
+        self, settings: MultilayerSettings = _MULTILAYER, progress: Progress = SILENT
+    ) -> Floats:
+        """Return (y, x, 3): first intensity, half-intensity depth and standard deviation.
+
+        The first and third are grey levels and the second is in ``depth_unit``. A-lines without a
+        surface are 0.
+        """
+        self._require_depth()
+
+        def compute() -> Floats:
+            starts, depth = self._starts(progress.part(0, 0.7)), self.depth_px(settings.depth_um)
+            return describe_alines(self.volume, starts, depth, settings, progress.part(0.7, 1))
+
+        codes = self._remember(compute, progress, "multilayer", self.corrections.surface, settings)
+        grey, step = self._grey, depth_step_um(self.scan.description) or 1.0
+        descriptor: Floats = codes * np.array([grey.gain, step, grey.gain], np.float32)
+        descriptor[..., 0] = np.clip(descriptor[..., 0] + grey.offset, 0, 255)
+        descriptor[np.isnan(self.surface(progress))] = 0
+        return descriptor
+
+    def composite(
+        self, settings: MultilayerSettings = _MULTILAYER, progress: Progress = SILENT
+    ) -> Bytes:
+        """Return the multilayer descriptor as RGB, each channel on its fixed scale."""
+        known = self.scan.spacing.z is not None
+        depth = settings.depth_um if known else settings.depth_um / NOMINAL_STEP_UM
+        return to_composite(self.multilayer(settings, progress), depth)
+
+    def attenuation(
+        self, settings: AttenuationSettings = _ATTENUATION, progress: Progress = SILENT
+    ) -> Floats:
+        """Return the (y, x) scattering coefficient in mm⁻¹; NaN where no fit is valid."""
+        require_calibration(self.scan)
+
+        def compute() -> Floats:
+            return attenuation_map(self.volume, self._starts(progress), settings, progress)
+
+        return self._remember(compute, progress, "attenuation", self.corrections, settings)
+
+    def aline(
+        self,
+        y: int,
+        x: int,
+        settings: MultilayerSettings = _MULTILAYER,
+        progress: Progress = SILENT,
+    ) -> ALine:
+        """Return one A-line with its polynomial fit and half-intensity depth."""
+        self._require_depth()
+        levels, step = self.volume.levels, depth_step_um(self.scan.description) or 1.0
+        codes, shown = self._codes((y, x)), levels.db or self._grey
+        start = int(self._starts(progress)[y, x])
+        depths = (np.arange(len(codes)) - start) * step
+        fit: Floats = np.zeros(0, np.float32)
+        half = np.nan
+        if np.isfinite(self.surface(progress)[y, x]):
+            run = codes[start : start + self.depth_px(settings.depth_um)]
+            fit, half = fit_run(run, levels, settings)
+        unit = "dB" if levels.db else "grey level"
+        fit_depths = depths[start : start + len(fit)]
+        return ALine(
+            depths, shown(codes), fit_depths, shown(fit), half * step, self.depth_unit, unit
+        )

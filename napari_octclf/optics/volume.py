@@ -1,0 +1,139 @@
+"""A scan read as 8-bit codes, in blocks of whole A-lines, whatever its file's type and order."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from napari_octclf.core.arrays import Array, Bytes, Floats, Ints
+from napari_octclf.core.kernels import kernel
+from napari_octclf.core.parallel import blocks, thread_map
+from napari_octclf.core.progress import Progress
+from napari_octclf.core.scan import Scan
+from napari_octclf.optics.levels import Levels, measure_levels
+
+R = TypeVar("R")
+
+ALL = slice(None)
+BLOCK_VOXELS = 2**23
+_SAMPLED_BSCANS = 8
+_SAMPLED_VALUES = 2**18
+
+
+class CodedVolume:
+    """Reads a scan's codes. It holds nothing but a small sample of them."""
+
+    def __init__(self, scan: Scan) -> None:
+        self.scan = scan
+        self.shape = scan.shape
+
+    def _sampled_rows(self) -> list[slice]:
+        count = self.shape[0]
+        if self.scan.plane is not None:
+            return [ALL]
+        rows = ((np.arange(_SAMPLED_BSCANS) + 0.5) * count / _SAMPLED_BSCANS).astype(int)
+        return [slice(row, row + 1) for row in np.unique(rows).tolist()]
+
+    @cached_property
+    def levels(self) -> Levels:
+        """The meaning of the scan's numbers, from a few B-scans spread over it."""
+        step = max(1, _SAMPLED_BSCANS * self.shape[1] * self.shape[2] // _SAMPLED_VALUES)
+        step = 1 if self.scan.plane is not None else step
+        parts = [np.asarray(self.scan.data[rows])[:, ::step] for rows in self._sampled_rows()]
+        return measure_levels(np.concatenate(parts), self.scan.description)
+
+    @cached_property
+    def sample(self) -> Bytes:
+        """The codes of a few B-scans spread over the scan."""
+        return np.concatenate([self.read(rows) for rows in self._sampled_rows()])
+
+    def read(self, rows: slice, columns: slice = ALL, depths: slice = ALL) -> Bytes:
+        """Return the codes of a box as (y, x, z), each A-line contiguous. Do not write to it."""
+        values = np.asarray(self.scan.data[rows, columns, depths])
+        depth_is_fastest = values.shape[2] == 1 or values.strides[2] == values.itemsize
+        if depth_is_fastest:
+            return self._encode(values)
+        return transposed(self._encode(values.transpose(0, 2, 1)))
+
+    def _encode(self, values: Array) -> Bytes:
+        if values.dtype == np.uint8 and not self.levels.logarithm:
+            return values
+        codes = np.empty(values.shape, np.uint8)
+        # A piece at a time, so that the intermediate floats stay in the processor's cache.
+        for rows in blocks(len(values), max(1, 2**18 // max(1, values[:1].size))):
+            codes[rows] = self.levels.encode(values[rows])
+        return codes
+
+    def flattened(self, rows: slice, starts: Ints, depth: int, columns: slice = ALL) -> Bytes:
+        """Return ``depth`` codes of each A-line from its start, repeating the scan's end values."""
+        top, bottom, length = int(starts.min()), int(starts.max()) + depth, self.shape[2]
+        first, last = min(max(top, 0), length - 1), max(min(bottom, length), 1)
+        codes = self.read(rows, columns, slice(first, last))
+        before, after = max(first - top, 0), max(bottom - last, 0)
+        if before or after:
+            codes = np.pad(codes, ((0, 0), (0, 0), (before, after)), mode="edge")
+        y, x = np.ogrid[: codes.shape[0], : codes.shape[1]]
+        runs: Bytes = sliding_window_view(codes, depth, axis=2)[y, x, starts - first + before]
+        return runs
+
+    def slabs(self, multiple: int = 1) -> list[slice]:
+        """Cut the B-scans into blocks of bounded size, each a multiple of so many."""
+        count, width, depth = self.shape
+        return blocks(count, multiple * max(1, BLOCK_VOXELS // (width * depth * multiple)))
+
+    def gather(
+        self, work: Callable[[slice], Array], progress: Progress, message: str, multiple: int = 1
+    ) -> Array:
+        """Run ``work`` on every block of B-scans, on all cores, and join the results along y."""
+        _ = self.levels  # Measured once, before the threads want it.
+        return np.concatenate(thread_map(work, self.slabs(multiple), progress, message))
+
+
+def first_samples(surface: Floats) -> Ints:
+    """Return where each A-line's tissue starts. Lines without a surface start at a typical depth."""
+    found = np.isfinite(surface)
+    typical = np.median(surface[found]) if found.any() else 0
+    return np.rint(np.where(found, surface, typical)).astype(np.int32)
+
+
+def transposed(planes: Bytes) -> Bytes:
+    """Return (n, a, b) bytes as (n, b, a) with contiguous rows, many times as fast as NumPy."""
+    count, height, width = planes.shape
+    tall, wide = -(-height // 8) * 8, -(-width // 8) * 8
+    source = np.zeros((tall, wide), np.uint8)
+    result = np.empty((count, wide, tall), np.uint8)
+    for plane, target in zip(planes, result, strict=True):
+        source[:height, :width] = plane
+        _transpose_tiles(source.view("<u8"), target.view("<u8"))
+    return result[:, :width, :height]
+
+
+@kernel
+def _swap(upper: np.uint64, lower: np.uint64, bits: int, mask: int) -> tuple[np.uint64, np.uint64]:
+    moved = ((upper >> np.uint64(bits)) ^ lower) & np.uint64(mask)
+    return upper ^ (moved << np.uint64(bits)), lower ^ moved
+
+
+@kernel
+def _transpose_tiles(source: Array, target: Array) -> None:
+    """Transpose 8×8 tiles of bytes, each held in eight 64-bit words."""
+    ones, twos, fours = np.int64(0x00FF00FF00FF00FF), np.int64(0x0000FFFF0000FFFF), 0xFFFFFFFF
+    one, two, four = np.int64(8), np.int64(16), np.int64(32)
+    for j in range(source.shape[1]):
+        for i in range(target.shape[1]):
+            z, x = np.uint64(8 * i), np.uint64(8 * j)
+            tile, out = source[z:], target[x:]
+            a, b = _swap(tile[0, j], tile[1, j], one, ones)
+            c, d = _swap(tile[2, j], tile[3, j], one, ones)
+            e, f = _swap(tile[4, j], tile[5, j], one, ones)
+            g, h = _swap(tile[6, j], tile[7, j], one, ones)
+            a, c = _swap(a, c, two, twos)
+            b, d = _swap(b, d, two, twos)
+            e, g = _swap(e, g, two, twos)
+            f, h = _swap(f, h, two, twos)
+            out[0, i], out[4, i] = _swap(a, e, four, np.int64(fours))
+            out[1, i], out[5, i] = _swap(b, f, four, np.int64(fours))
+            out[2, i], out[6, i] = _swap(c, g, four, np.int64(fours))
+            out[3, i], out[7, i] = _swap(d, h, four, np.int64(fours))
