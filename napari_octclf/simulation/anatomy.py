@@ -1,0 +1,162 @@
+"""What lies where in one simulated patient's block, before it is scanned or stained."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft, special
+
+from napari_octclf.core.arrays import Bytes, Floats
+from napari_octclf.simulation.tissues import HEALTHY, TISSUES, Tissue, tissue_code
+
+# Sections at this many depths are drawn, and the tissue between them is blended. A power of 2.
+SECTIONS = 4
+
+
+@dataclass(frozen=True)
+class Lesion:
+    """A roughly round patch of another tissue. ``centre`` is (x, y) as shares of the field."""
+
+    tissue: str
+    diameter_um: float
+    centre: tuple[float, float] = (0.5, 0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Anatomy:
+    """Maps on the scan's (y, x) grid.
+
+    Attributes
+    ----------
+    truth
+        The diagnosis: 0 for paraffin, or the tissue's code.
+    pattern
+        The code of the tissue whose growth pattern shows, which may be a mimic's.
+    fields
+        (y, x, section); the field that the pattern cuts into materials. Section 0 is the face.
+    margin_um
+        About how far inside the tissue's edge a point lies; negative in paraffin.
+    gain_db, mu_factor
+        This patient's departure from the materials' backscatter and attenuation.
+    """
+
+    pixel_um: float
+    truth: Bytes
+    pattern: Bytes
+    fields: Floats
+    margin_um: Floats
+    gain_db: Floats
+    mu_factor: Floats
+
+
+class _Noise:
+    """Random fields of unit variance on one grid."""
+
+    def __init__(self, shape: tuple[int, int], pixel_um: float, rng: np.random.Generator) -> None:
+        self.shape, self.pixel_um, self.rng = shape, pixel_um, rng
+        # A field repeats at its edges, so a small scan is cut from a larger one.
+        self._size = [fft.next_fast_len(max(side, 64), real=True) for side in shape]
+        self._frequency = np.hypot(
+            fft.fftfreq(self._size[0], pixel_um)[:, None], fft.rfftfreq(self._size[1], pixel_um)
+        ).astype(np.float32)
+
+    def _filtered(self, field: Floats, wavelength_um: float, bandwidth: float) -> Floats:
+        lowest, highest = self._frequency[0, 1], self._frequency[0, -1]
+        centre = float(np.clip(1 / wavelength_um, lowest, highest))
+        band = np.exp(-0.5 * ((self._frequency / centre - 1) / bandwidth) ** 2)
+        band[0, 0] = 0
+        result: Floats = fft.irfft2(fft.rfft2(field) * band, self._size)
+        return result / result.std()
+
+    def field(self, wavelength_um: float, bandwidth: float = 0.5, roundness: float = -1) -> Floats:
+        """Return a field with bumps about a wavelength apart; plain noise without ``roundness``."""
+        field = self.rng.standard_normal(self._size, np.float32)
+        field = self._filtered(field, wavelength_um, bandwidth)
+        for _ in range(3 if roundness >= 0 else 0):
+            # Saturating and filtering again evens out widths, as growth in a crowd does.
+            field = self._filtered(np.tanh(2 * (field - roundness)), wavelength_um, bandwidth)
+        return field[: self.shape[0], : self.shape[1]]
+
+    def distance_um(self, centre: tuple[float, float], power: float = 2) -> Floats:
+        """Return each pixel's distance from a point given as (x, y) shares of the field."""
+        rows, columns = self.shape
+        y = np.abs(np.arange(rows, dtype=np.float32) - centre[1] * (rows - 1))[:, None]
+        x = np.abs(np.arange(columns, dtype=np.float32) - centre[0] * (columns - 1))
+        distance: Floats = (x**power + y**power) ** (1 / power) * self.pixel_um
+        return distance
+
+
+def _margin_um(noise: _Noise) -> Floats:
+    """A fragment that nearly fills the field, with a few voids where the block was torn."""
+    sides_um = np.array(noise.shape) * noise.pixel_um
+    y, x = (np.abs(np.linspace(-1, 1, side, dtype=np.float32)) for side in noise.shape)
+    radius = (y[:, None] ** 2.8 + x**2.8) ** (1 / 2.8)
+    width_um = float(sides_um.max())
+    edge = 0.9 + 0.04 * noise.field(width_um / 1.5) + 0.008 * noise.field(width_um / 7)
+    margin = (edge - radius) * width_um / 2
+    ragged = 18 * noise.field(400)
+    for _ in range(noise.rng.integers(1, 3)):
+        x_share, y_share = noise.rng.uniform(0.15, 0.85, 2)
+        void = noise.distance_um((x_share, y_share)) - noise.rng.uniform(0.015, 0.04) * width_um
+        margin = np.minimum(margin, void + ragged)
+    return np.asarray(margin, np.float32)
+
+
+def _sections(tissue: Tissue, noise: _Noise) -> Floats:
+    """One patient's version of a tissue, whose structures have their own size and density."""
+    wavelength_um = tissue.wavelength_um * noise.rng.lognormal(0, 0.13)
+    shift = noise.rng.normal(0, 0.1) + 0.13 * noise.field(5 * wavelength_um)
+    sections = [
+        noise.field(wavelength_um, tissue.bandwidth, tissue.roundness)
+        + tissue.roughness * noise.field(wavelength_um / 3)
+        + shift
+        for _ in range(SECTIONS)
+    ]
+    return np.stack(sections, axis=-1)
+
+
+def _with_mimics(truth: Bytes, noise: _Noise) -> Bytes:
+    pattern = truth.copy()
+    for code, tissue in enumerate(TISSUES, start=1):
+        if tissue.mimic is not None and (truth == code).any():
+            share = noise.rng.beta(0.9, 3.2)
+            mimicking = noise.field(4500) < special.ndtri(share)
+            pattern[(truth == code) & mimicking] = tissue_code(tissue.mimic)
+    return pattern
+
+
+def _wall(noise: _Noise) -> Floats:
+    """How far the tube's folds have given way to its muscular wall, from 0 to 1."""
+    width_um = max(noise.shape) * noise.pixel_um
+    radius = noise.distance_um((0.5, 0.5), 2.4) / width_um + 0.014 * noise.field(width_um / 4)
+    wall: Floats = np.clip((radius - 0.34) / 0.06, 0, 1)
+    return wall
+
+
+def grow(
+    tissue: str,
+    lesions: Sequence[Lesion],
+    shape: tuple[int, int],
+    pixel_um: float,
+    fills_field: bool,
+    rng: np.random.Generator,
+) -> Anatomy:
+    """Lay out one patient's block."""
+    noise = _Noise(shape, pixel_um, rng)
+    margin = np.full(shape, 1e4, np.float32) if fills_field else _margin_um(noise)
+    truth = np.full(shape, tissue_code(tissue), np.uint8)
+    for lesion in lesions:
+        radius_um = lesion.diameter_um / 2 * (1 + 0.1 * noise.field(0.6 * lesion.diameter_um))
+        truth[noise.distance_um(lesion.centre) < radius_um] = tissue_code(lesion.tissue)
+    pattern = _with_mimics(truth, noise)
+    fields = np.zeros((*shape, SECTIONS), np.float32)
+    for code in np.unique(pattern):
+        sections = _sections(TISSUES[code - 1], noise)
+        if code == tissue_code(HEALTHY) and not fills_field:
+            wall = _wall(noise)[..., None]
+            sections = sections * (1 - 0.75 * wall) - 1.5 * wall
+        np.copyto(fields, sections, where=(pattern == code)[..., None])
+    truth[margin < 0] = 0
+    gain_db = rng.normal(0, 1.2) + 0.6 * noise.field(900) + 0.5 * noise.field(150)
+    mu_factor = np.exp(rng.normal(0, 0.12) + 0.07 * noise.field(1200))
+    return Anatomy(pixel_um, truth, pattern, fields, margin, gain_db, mu_factor)

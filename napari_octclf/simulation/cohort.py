@@ -1,0 +1,189 @@
+"""Simulated patients written as a laboratory would hand them over: files and a manifest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import shapely
+import tifffile
+
+from napari_octclf.core.arrays import Floats
+from napari_octclf.core.files import writing
+from napari_octclf.core.parallel import thread_map
+from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.io.annotations.annotation import Annotation
+from napari_octclf.io.annotations.geojson import write_geojson
+from napari_octclf.io.tables import write_table
+from napari_octclf.io.writers import write_map, write_scan
+from napari_octclf.simulation.anatomy import Lesion
+from napari_octclf.simulation.specimens import TINY, Scanner, SimulatedSpecimen, simulate_specimen
+from napari_octclf.simulation.tissues import (
+    BENIGN,
+    CLEAR_CELL,
+    DIAGNOSES,
+    ENDOMETRIOID,
+    HEALTHY,
+    HGS,
+    MALIGNANT,
+    TISSUES,
+)
+
+REGION_UM = 1950.0
+_COLUMNS = ("patient", "specimen", "scan", "label", "regions", "slide", "scanner", "simulated")
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Who is simulated, and what is written for each.
+
+    Attributes
+    ----------
+    patients
+        How many labelled patients have each tissue.
+    regions
+        How many square regions each tissue has in all. Otherwise the whole scan is one region.
+    unlabelled
+        For each unlabelled patient, the lesions in an otherwise healthy tube.
+    slides
+        Whether H&E pictures are written. A manifest's regions would then lie on the slide, so a
+        cohort has either ``regions`` or ``slides``.
+    """
+
+    patients: Mapping[str, int]
+    scanner: Scanner = TINY
+    regions: Mapping[str, int] = field(default_factory=dict)
+    unlabelled: Sequence[Sequence[Lesion]] = ()
+    slides: bool = False
+    fills_field: bool = False
+
+    def __post_init__(self) -> None:
+        if self.regions and self.slides:
+            raise ValueError("a cohort has either regions or slides")
+
+
+MIXED = (
+    (Lesion(HGS, 2300, (0.36, 0.4)),),
+    (Lesion(CLEAR_CELL, 2400, (0.63, 0.6)),),
+    (Lesion(ENDOMETRIOID, 2100, (0.32, 0.66)), Lesion(HGS, 1700, (0.7, 0.3))),
+)
+TINY_COHORT = Cohort({HEALTHY: 4, HGS: 4}, unlabelled=MIXED[:1])
+SAMPLE_COHORT = Cohort(
+    dict.fromkeys(DIAGNOSES, 4),
+    replace(TINY, shape=(112, 112, 44), pixel_um=38.0, depth_step_um=22.0, slide_pixel_um=11.0),
+    unlabelled=MIXED[:2],
+    slides=True,
+)
+PAPER_COHORT = Cohort(
+    {HEALTHY: 12, HGS: 12, ENDOMETRIOID: 7, CLEAR_CELL: 7},
+    Scanner((360, 360, 80), pixel_um=19.5, depth_step_um=12.5),
+    regions={HEALTHY: 95, HGS: 90, ENDOMETRIOID: 51, CLEAR_CELL: 52},
+)
+SCATTERING_COHORT = Cohort(
+    {BENIGN: 8, MALIGNANT: 8}, Scanner((72, 72, 128), 30.0, 8.0, averages=1), fills_field=True
+)
+
+
+@dataclass(frozen=True, eq=False)
+class SimulatedPatient:
+    """A patient of a cohort. ``label`` is ``None`` for an unlabelled one."""
+
+    name: str
+    label: str | None
+    specimen: SimulatedSpecimen
+    regions: int = 0
+
+
+def enrol(cohort: Cohort, seed: int = 0) -> list[SimulatedPatient]:
+    """Return a cohort's patients in the order of its manifest, not yet scanned."""
+    planned: list[tuple[str | None, Sequence[Lesion], int]] = [
+        (tissue, (), len(share))
+        for tissue, count in cohort.patients.items()
+        for share in np.array_split(range(cohort.regions.get(tissue, 0)), count)
+    ]
+    planned += [(None, lesions, 0) for lesions in cohort.unlabelled]
+    seeds = np.random.default_rng(seed).integers(2**62, size=len(planned))
+
+    def patient(index: int) -> SimulatedPatient:
+        label, lesions, regions = planned[index]
+        specimen = simulate_specimen(
+            label or HEALTHY, int(seeds[index]), cohort.scanner, lesions, cohort.fills_field
+        )
+        return SimulatedPatient(f"SIM-{index + 1:02}", label, specimen, regions)
+
+    return thread_map(patient, range(len(planned)))
+
+
+def square_regions(specimen: SimulatedSpecimen, count: int) -> list[shapely.Geometry]:
+    """Return the squares, of a grid in the middle of the scan, that hold the most tissue."""
+    side = round(REGION_UM / specimen.scanner.pixel_um)
+    tops, lefts = (
+        range(length % side // 2, length - side + 1, side) for length in specimen.truth.shape
+    )
+    corners = [(top, left) for top in tops for left in lefts]
+    if count > len(corners):
+        raise ValueError(f"{count} regions do not fit on the scan")
+    tissue = specimen.truth > 0
+    corners.sort(key=lambda at: -tissue[at[0] : at[0] + side, at[1] : at[1] + side].sum())
+    return [
+        shapely.box(left - 0.5, top - 0.5, left + side - 0.5, top + side - 0.5)
+        for top, left in corners[:count]
+    ]
+
+
+def true_landmarks(specimen: SimulatedSpecimen) -> Floats:
+    """Return rows of (slide x, slide y, scan x, scan y) on a grid over the section."""
+    steps = np.linspace(0.12, 0.88, 7) * specimen.slide.shape[0]
+    points = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2).round()
+    return np.hstack([points, specimen.slide.to_scan(points)])
+
+
+def _write_slide(folder: Path, patient: SimulatedPatient) -> str:
+    specimen, name = patient.specimen, f"slides/{patient.name}_simulated_HE.ome.tif"
+    size = dict.fromkeys(("PhysicalSizeX", "PhysicalSizeY"), specimen.slide.pixel_um)
+    with writing(folder / name) as draft:
+        # A copy is stained, so that the cohort does not keep every picture in memory.
+        picture = replace(specimen).picture
+        tifffile.imwrite(draft, picture, compression="jpeg", tile=(256, 256), metadata=size)
+    write_table(
+        folder / f"truth/{patient.name}_simulated_landmarks.csv",
+        ["slide_x", "slide_y", "scan_x", "scan_y"],
+        true_landmarks(specimen).round(3).tolist(),
+    )
+    return name
+
+
+def _write_patient(folder: Path, patient: SimulatedPatient, slides: bool) -> list[str]:
+    specimen, scan, regions = patient.specimen, f"scans/{patient.name}_simulated.ome.tif", ""
+    write_scan(folder / scan, specimen.acquire())
+    write_map(folder / f"truth/{patient.name}_simulated_tissue.tif", specimen.truth)
+    if patient.regions:
+        regions = f"regions/{patient.name}_simulated.geojson"
+        squares = square_regions(specimen, patient.regions)
+        write_geojson(folder / regions, [Annotation(box, patient.label) for box in squares])
+    slide = _write_slide(folder, patient) if slides else ""
+    label = patient.label or ""
+    return [patient.name, "Simulated block", scan, label, regions, slide, "Simulator", "yes"]
+
+
+def write_patients(
+    folder: Path, patients: Sequence[SimulatedPatient], slides: bool, progress: Progress = SILENT
+) -> Path:
+    """Write some patients' files and the truth about them, and return their manifest."""
+    rows = thread_map(
+        lambda patient: _write_patient(folder, patient, slides),
+        patients,
+        progress,
+        "Simulating patients",
+    )
+    key = [(0, "Paraffin"), *enumerate((tissue.name for tissue in TISSUES), start=1)]
+    write_table(folder / "truth/simulated_tissue_key.csv", ["value", "tissue"], key)
+    write_table(folder / "manifest.csv", _COLUMNS, rows)
+    return folder / "manifest.csv"
+
+
+def write_cohort(
+    folder: Path, cohort: Cohort = TINY_COHORT, seed: int = 0, progress: Progress = SILENT
+) -> Path:
+    """Write a simulated cohort, and return its manifest. ``enrol`` gives the same patients."""
+    return write_patients(folder, enrol(cohort, seed), cohort.slides, progress)
