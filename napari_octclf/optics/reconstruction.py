@@ -1,0 +1,202 @@
+"""From interferograms to A-lines in dB: background, linear k, dispersion, window and FFT."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+from scipy import fft, ndimage
+from scipy.signal import get_window
+
+from napari_octclf.core.arrays import Array, Floats, Ints
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.kernels import vector_kernel
+from napari_octclf.core.parallel import blocks, thread_map
+from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.core.records import Record
+
+MIN_SAMPLES = 16
+# A windowed sinc of this many taps loses under 0.5 dB down to 60% of the depth range.
+_TAPS = 8
+_KAISER_BETA = 4.0
+# So many samples are worked on at once that they stay in the processor's cache.
+_BATCH_SAMPLES = 2**16
+_BATCHES_PER_TASK = 16
+# Keeps the logarithm of an empty spectrum finite.
+_LEAST_INTENSITY = np.float32(1e-20)
+
+Window = Literal["hann", "hamming", "blackman", "none"]
+
+
+class ReconstructionSettings(Record):
+    """A spectrum is multiplied by exp(−i(a₂f² + a₃f³)), with f in samples from its middle."""
+
+    dispersion: tuple[float, float] = Field(
+        (0.0, 0.0), title="Dispersion", description="a₂ and a₃, in radians per sample² and sample³."
+    )
+    window: Window = Field(
+        "hann", title="Window", description="Trades a little depth resolution for lower side lobes."
+    )
+
+
+PLAIN = ReconstructionSettings()
+
+
+def dispersion_phase(samples: int, dispersion: tuple[float, float]) -> Floats:
+    """Return the phase that dispersion adds to each sample of a spectrum that is linear in k."""
+    f = np.arange(samples, dtype=float) - samples // 2
+    return dispersion[0] * f**2 + dispersion[1] * f**3
+
+
+def source_envelope(spectra: Array) -> Floats:
+    """Return the mean spectrum without its fringes, as a background where none was recorded.
+
+    Subtracting the mean itself would also remove every flat surface, such as a block's face.
+    """
+    mean = spectra.reshape(-1, spectra.shape[-1]).mean(axis=0, dtype=float)
+    smooth = ndimage.gaussian_filter1d(mean, len(mean) / 50, mode="nearest")
+    # Smoothing what the first pass missed keeps the envelope's curvature.
+    envelope: Floats = smooth + ndimage.gaussian_filter1d(mean - smooth, len(mean) / 50)
+    return envelope
+
+
+def _resampler(chirp: Floats, samples: int) -> tuple[Ints, Floats]:
+    """For each sample of the even k grid, the first camera pixel that it reads, and the weights."""
+    if chirp.shape != (samples,):
+        raise OctclfError(
+            f"The chirp has {chirp.size} values, and a spectrum has {samples}. "
+            "Choose the chirp of the instrument that recorded these spectra."
+        )
+    steps = np.diff(chirp)
+    if not np.isfinite(chirp).all() or not ((steps > 0).all() or (steps < 0).all()):
+        raise OctclfError(
+            "The chirp does not rise or fall steadily. It must give each camera pixel's place on "
+            "an even wavenumber grid. Check the file."
+        )
+    pixels = np.arange(samples)
+    rising = (chirp - chirp[0]) / (chirp[-1] - chirp[0]) * (samples - 1)
+    place = np.interp(pixels, rising, pixels)
+    first = np.clip(np.floor(place) - (_TAPS // 2 - 1), 0, samples - _TAPS)
+    away = first[:, None] + np.arange(_TAPS) - place[:, None]
+    taper = np.i0(_KAISER_BETA * np.sqrt(np.maximum(1 - (2 * away / _TAPS) ** 2, 0)))
+    weights = np.sinc(away) * taper
+    return first.astype(np.uint32), (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
+@vector_kernel
+def _resample(lines: Floats, first: Ints, weights: Floats, out: Floats) -> None:
+    # Lines are the inner axis here, so that each tap is one vector operation over all of them.
+    for sample in range(out.shape[0]):
+        start, w = first[sample], weights[sample]
+        w0, w1, w2, w3, w4, w5, w6, w7 = w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7]
+        for line in range(out.shape[1]):
+            out[sample, line] = (
+                w0 * lines[start, line] + w1 * lines[start + 1, line]
+                + w2 * lines[start + 2, line] + w3 * lines[start + 3, line]
+                + w4 * lines[start + 4, line] + w5 * lines[start + 5, line]
+                + w6 * lines[start + 6, line] + w7 * lines[start + 7, line]
+            )  # fmt: skip
+
+
+@vector_kernel
+def _intensity(pairs: Floats, out: Floats) -> None:
+    for line in range(out.shape[0]):
+        for z in range(out.shape[1]):
+            real, imaginary = pairs[line, 2 * z], pairs[line, 2 * z + 1]
+            out[line, z] = real * real + imaginary * imaginary + _LEAST_INTENSITY
+
+
+@dataclass(frozen=True, eq=False)
+class Reconstructor:
+    """What the spectra of one recording share. Make it with ``Reconstructor.of``."""
+
+    background: Floats
+    resampler: tuple[Ints, Floats] | None
+    factor: Array
+
+    @classmethod
+    def of(
+        cls,
+        background: Floats,
+        settings: ReconstructionSettings = PLAIN,
+        chirp: Floats | None = None,
+    ) -> "Reconstructor":
+        """Prepare for spectra as long as ``background``; see ``reconstruct``."""
+        samples = len(background)
+        if samples < MIN_SAMPLES:
+            raise OctclfError(
+                f"A spectrum of {samples} samples is too short. Check that the spectrum is the "
+                "last axis."
+            )
+        window = get_window("boxcar" if settings.window == "none" else settings.window, samples)
+        # A fringe of amplitude A then reads 20·log10(A), whatever the window and the length.
+        factor = (2 * window / window.sum()).astype(np.float32)
+        if any(settings.dispersion):
+            turn = np.exp(-1j * dispersion_phase(samples, settings.dispersion))
+            factor = (factor * turn).astype(np.complex64)
+        resampler = None if chirp is None else _resampler(np.asarray(chirp, float), samples)
+        return cls(np.asarray(background, np.float32), resampler, factor)
+
+    def fringes(self, lines: Array) -> Array:
+        """Return (line, sample) spectra as they enter the FFT."""
+        even = np.subtract(lines, self.background, dtype=np.float32)
+        if self.resampler is not None:
+            across = np.empty(even.shape[::-1], np.float32)
+            _resample(np.ascontiguousarray(even.T), *self.resampler, across)
+            even = across.T
+        fringes: Array = np.multiply(even, self.factor, order="C")
+        return fringes
+
+    def _fill(self, lines: Array, out: Floats) -> None:
+        fringes = self.fringes(lines)
+        transform = fft.fft if np.iscomplexobj(fringes) else fft.rfft
+        _intensity(transform(fringes, overwrite_x=True).view(np.float32), out)
+        np.log(out, out=out)
+        out *= np.float32(10 / np.log(10))
+
+    def __call__(self, spectra: Array, progress: Progress = SILENT) -> Floats:
+        """Return the float32 dB A-lines of spectra that lie along the last axis."""
+        samples = len(self.background)
+        if spectra.shape[-1] != samples:
+            raise OctclfError(
+                f"The background has {samples} samples, and a spectrum has {spectra.shape[-1]}. "
+                "Choose a background that was recorded with these spectra."
+            )
+        lines = spectra.reshape(-1, samples)
+        out = np.empty((len(lines), samples // 2), np.float32)
+        batches = blocks(len(lines), max(_BATCH_SAMPLES // samples, 1))
+
+        def work(task: slice) -> None:
+            for batch in batches[task]:
+                self._fill(lines[batch], out[batch])
+
+        thread_map(work, blocks(len(batches), _BATCHES_PER_TASK), progress, "Reconstructing")
+        return out.reshape(*spectra.shape[:-1], samples // 2)
+
+
+def reconstruct(
+    spectra: Array,
+    settings: ReconstructionSettings = PLAIN,
+    background: Floats | None = None,
+    chirp: Floats | None = None,
+) -> Floats:
+    """Turn spectra into A-lines.
+
+    Parameters
+    ----------
+    spectra
+        Any number type, with the spectrum along the last axis.
+    settings
+        The dispersion to undo, and the window.
+    background
+        One spectrum to subtract from all. By default, the source's smooth envelope.
+    chirp
+        Each camera pixel's place on an even wavenumber grid. Without it, spectra are linear in k.
+
+    Returns
+    -------
+    numpy.ndarray
+        float32 dB, with half as many depths as the spectrum has samples.
+    """
+    background = source_envelope(spectra) if background is None else background
+    return Reconstructor.of(background, settings, chirp)(spectra)
