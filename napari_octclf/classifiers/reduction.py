@@ -1,0 +1,143 @@
+"""What comes before every classifier of feature vectors: selection, scaling and PCA."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from napari_octclf.classifiers.base import Classifier, TrainingSet, Weights
+from napari_octclf.classifiers.selection import independent_columns, named_columns
+from napari_octclf.core.arrays import Array, Floats, Ints
+from napari_octclf.core.progress import SILENT, Progress
+
+# A feature that barely varied in training would otherwise outvote all others on a new patient.
+CLIP_SD = 5.0
+PAPER_VARIANCE_PERCENT = 99.99
+
+VariancePercent = Annotated[
+    float | None,
+    Field(
+        title="PCA: variance kept (%)",
+        description="Keep the principal components that explain this much. Unset: no PCA.",
+        ge=50,
+        le=100,
+    ),
+]
+
+
+class VectorClassifier(Classifier):
+    """A classifier of feature vectors, which it first selects, scales and projects."""
+
+    only: str = Field(
+        default="",
+        title="Only these features",
+        description="Names with commas between them, such as 'mean, entropy'. Empty: all.",
+    )
+    spearman_limit: float | None = Field(
+        default=None,
+        title="Spearman limit",
+        description="Drop a feature that correlates this much with a better one. Unset: keep all.",
+        ge=0.05,
+        le=1,
+    )
+    standardise: bool = Field(
+        default=True,
+        title="Standardise features",
+        description="Give each feature the same spread over the training patients.",
+    )
+    variance_percent: VariancePercent = None
+
+    @abstractmethod
+    def learn(self, training: TrainingSet, progress: Progress) -> Weights:
+        """Learn from reduced features, whose variances sum to one."""
+
+    @abstractmethod
+    def score(self, weights: Weights, reduced: Floats) -> Floats:
+        """Return (window, class) log-probabilities, up to a constant for each window."""
+
+    def fit(self, training: TrainingSet, progress: Progress = SILENT) -> Weights:
+        progress.check()
+        columns = self._columns(training)
+        reduction = {"columns": columns, **self._scaling(training, columns)}
+        reduced = self.reduce(reduction, training.features)
+        if self.variance_percent is not None:
+            reduction["axes"] = principal_axes(reduced, training.weights, self.variance_percent)
+            reduced = reduced @ reduction["axes"]
+        progress.check()
+        inner = replace(training, features=reduced.astype(np.float64), names=())
+        return reduction | self.learn(inner, progress)
+
+    def predict(self, weights: Weights, features: Array) -> Floats:
+        from scipy.special import softmax
+
+        reduced = self.reduce(weights, features).astype(np.float64)
+        probabilities: Floats = softmax(self.score(weights, reduced), axis=1)
+        return probabilities
+
+    def reduce(self, weights: Weights, features: Array) -> Floats:
+        """Return the features as the classifier proper sees them."""
+        scaled: Floats = features.take(weights["columns"], axis=1).astype(np.float32, copy=False)
+        scaled -= weights["centre"]
+        scaled *= weights["gain"]
+        if self.standardise:
+            bound = CLIP_SD / np.sqrt(scaled.shape[1])
+            np.clip(scaled, -bound, bound, out=scaled)
+        return scaled @ weights["axes"] if "axes" in weights else scaled
+
+    def _columns(self, training: TrainingSet) -> Ints:
+        features = training.features
+        columns: Ints = np.arange(features.shape[1])
+        if self.only.strip():
+            columns = named_columns(self.only, training.names)
+        varying = columns[np.ptp(features, axis=0)[columns] > 0]
+        columns = varying if len(varying) else columns[:1]
+        if self.spearman_limit is None:
+            return columns
+        candidates = replace(training, features=features[:, columns])
+        return columns[independent_columns(candidates, self.spearman_limit)]
+
+    def _scaling(self, training: TrainingSet, columns: Ints) -> Weights:
+        """Scale to a total variance of one, so that a penalty suits any number of features."""
+        share = training.weights / training.weights.sum()
+        features = training.features.take(columns, axis=1).astype(np.float64)
+        centre = share @ features
+        features -= centre
+        variance = share @ np.square(features, out=features)
+        total = variance * len(columns) if self.standardise else variance.sum(keepdims=True)
+        gain = 1 / np.sqrt(np.maximum(total, 1e-24))
+        return {"centre": centre.astype(np.float32), "gain": gain.astype(np.float32)}
+
+
+def principal_axes(centred: Floats, weights: Floats, variance_percent: float) -> Floats:
+    """Return the (feature, component) axes of a weighted PCA that keeps that much variance.
+
+    scikit-learn's PCA takes no weights, and its full SVD is several times slower than this
+    eigen-decomposition of the smaller of the two Gram matrices.
+    """
+    rows = centred * np.sqrt(weights / weights.sum()).astype(centred.dtype)[:, None]
+    wide = rows.shape[1] > rows.shape[0]
+    variances, vectors = np.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
+    variances, vectors = variances[::-1].astype(np.float64), vectors[:, ::-1]
+    # What lies this far below the largest is rounding error.
+    variances = variances[variances > 1e-6 * variances[0]]
+    if not len(variances):
+        return np.eye(rows.shape[1], 1, dtype=rows.dtype)
+    explained = np.cumsum(variances) / variances.sum()
+    count = min(int(np.searchsorted(explained, variance_percent / 100)) + 1, len(variances))
+    axes: Floats = np.ascontiguousarray(vectors[:, :count])
+    return rows.T @ (axes / np.sqrt(variances[:count]).astype(rows.dtype)) if wide else axes
+
+
+def linear_weights(slopes: Floats, offsets: Floats) -> Weights:
+    """Store scikit-learn's ``coef_`` and ``intercept_`` with a column for each class."""
+    if len(slopes) == 1:
+        slopes, offsets = slopes * [[-0.5], [0.5]], offsets * [-0.5, 0.5]
+    return {"slopes": np.ascontiguousarray(slopes.T), "offsets": offsets}
+
+
+def linear_scores(weights: Weights, reduced: Floats) -> Floats:
+    """Return the (window, class) scores of ``linear_weights``."""
+    scores: Floats = reduced @ weights["slopes"] + weights["offsets"]
+    return scores

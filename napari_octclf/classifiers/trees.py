@@ -1,0 +1,80 @@
+"""Gradient-boosted decision trees."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from napari_octclf.classifiers.base import TrainingSet, Weights
+from napari_octclf.classifiers.reduction import VectorClassifier
+from napari_octclf.core.arrays import Floats
+from napari_octclf.core.progress import Progress
+
+
+class BoostedTrees(VectorClassifier):
+    """Shallow trees, each of which corrects those before it."""
+
+    name = "trees"
+    title = "Boosted trees"
+
+    rounds: int = Field(
+        default=60, title="Rounds", description="Trees grown for each class.", ge=1, le=2000
+    )
+    depth: int = Field(
+        default=3, title="Tree depth", description="Questions asked by each tree.", ge=1, le=8
+    )
+    learning_rate: float = Field(
+        default=0.15,
+        title="Learning rate",
+        description="How much each tree counts. Lower needs more rounds.",
+        ge=0.001,
+        le=1,
+    )
+
+    def learn(self, training: TrainingSet, progress: Progress) -> Weights:
+        from sklearn.ensemble import GradientBoostingClassifier
+
+        # The histogram-based variant keeps its trees private, so they could not be saved.
+        model = GradientBoostingClassifier(
+            n_estimators=self.rounds,
+            max_depth=self.depth,
+            learning_rate=self.learning_rate,
+            max_features="sqrt",
+            init="zero",
+            random_state=training.seed,
+        )
+        model.fit(
+            training.features,
+            training.labels,
+            sample_weight=training.weights,
+            monitor=lambda *_: progress.check(),
+        )
+        return self._nodes(model.estimators_)
+
+    def score(self, weights: Weights, reduced: Floats) -> Floats:
+        # scikit-learn compares in single precision too.
+        values, windows = reduced.astype(np.float32), np.arange(len(reduced))[:, None]
+        scores = np.zeros((len(reduced), weights["roots"].shape[1]))
+        for roots in weights["roots"]:
+            nodes = roots[None]
+            for _ in range(self.depth):
+                above = values[windows, weights["feature"][nodes]] > weights["threshold"][nodes]
+                nodes = weights["children"][nodes, above.astype(np.intp)]
+            scores += weights["value"][nodes]
+        return scores * [0, 1] if scores.shape[1] == 1 else scores
+
+    def _nodes(self, estimators: Any) -> Weights:
+        """Join the nodes of all (round, class) trees into one list. A leaf is its own child."""
+        trees = [estimator.tree_ for estimator in estimators.flat]
+        sizes = [tree.node_count for tree in trees]
+        roots = np.cumsum(sizes) - sizes
+        children = np.hstack([[tree.children_left, tree.children_right] for tree in trees]).T
+        own = np.arange(len(children))[:, None]
+        children = np.where(children < 0, own, children + np.repeat(roots, sizes)[:, None])
+        return {
+            "roots": roots.reshape(estimators.shape),
+            "children": np.ascontiguousarray(children),
+            "feature": np.concatenate([tree.feature for tree in trees]).clip(0),
+            "threshold": np.concatenate([tree.threshold for tree in trees]),
+            "value": self.learning_rate * np.concatenate([tree.value.ravel() for tree in trees]),
+        }
