@@ -31,6 +31,8 @@ class Picture:
         Of a stack, the distance between its slices, where it is known.
     calibrated
         Of a signal, whether it is in dB with rows at a known depth in tissue.
+    content
+        What the channels hold.
     """
 
     data: Array
@@ -38,6 +40,7 @@ class Picture:
     pixel_um: tuple[float, float] | None = None
     slice_um: float | None = None
     calibrated: bool = False
+    content: Content = "image"
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,9 @@ from napari_octclf.core.records import Part
 # What an extractor gives for each window, and so which classifiers can follow it:
 #   vector     (window, feature) float32, all finite
 #   responses  (window, sample, filter); the classifier learns a dictionary from them
-#   patches    (window, slice, row, column); the classifier is a network
-Output = Literal["vector", "responses", "patches"]
+#   patches    (window, slice, channel, row, column) uint8; the classifier is a network
+#   slices     (window, slice, feature); the classifier scores each slice
+Output = Literal["vector", "responses", "patches", "slices"]
 
 
 class Extractor(Part):
