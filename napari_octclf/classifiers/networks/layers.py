@@ -1,0 +1,135 @@
+"""The layers that PyTorch lacks. Sequences are (window, slice, channel, row, column)."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from napari_octclf.features.backbones import vgg
+from napari_octclf.features.backbones.runtime import load_trunk
+
+
+class ClippedElu(nn.Module):
+    """An exponential linear unit that stays within ±1."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return functional.elu(values).clamp(max=1)
+
+
+class EachSlice(nn.Sequential):
+    """Applies 2-D layers to every slice of a sequence."""
+
+    def forward(self, sequence: Tensor) -> Tensor:
+        images = sequence.flatten(0, 1).contiguous(memory_format=torch.channels_last)
+        result: Tensor = super().forward(images)
+        return result.reshape(*sequence.shape[:2], *result.shape[1:])
+
+
+class AsVolume(nn.Sequential):
+    """Applies 3-D layers to a sequence."""
+
+    def forward(self, sequence: Tensor) -> Tensor:
+        volume = sequence.transpose(1, 2).contiguous(memory_format=torch.channels_last_3d)
+        result: Tensor = super().forward(volume)
+        return result.transpose(1, 2)
+
+
+class BidirectionalConvLstm(nn.Module):
+    """Reads a sequence both ways from zero states, and joins the two outputs as channels."""
+
+    def __init__(self, channels: int, hidden: int) -> None:
+        super().__init__()
+        self.from_input = EachSlice(nn.Conv2d(channels, 2 * 4 * hidden, 3, padding=1))
+        # One group for each direction, so that both advance in one call.
+        self.from_state = nn.Conv2d(2 * hidden, 2 * 4 * hidden, 3, padding=1, groups=2, bias=False)
+
+    def forward(self, sequence: Tensor) -> Tensor:
+        drives = _second_half_reversed(self.from_input(sequence))
+        count, _, channels, rows, columns = drives.shape
+        output = drives.new_zeros(count, channels // 4, rows, columns)
+        cell = drives.new_zeros(count, 2, channels // 8, rows, columns)
+        outputs = []
+        for drive in drives.unbind(1):
+            gates = (drive + self.from_state(output)).unflatten(1, (2, 4, -1))
+            admit, keep, emit, new = gates.unbind(2)
+            # The added 1 makes an untrained cell remember.
+            cell = (keep + 1).sigmoid() * cell + admit.sigmoid() * new.tanh()
+            output = (emit.sigmoid() * cell.tanh()).flatten(1, 2)
+            outputs.append(output)
+        return _second_half_reversed(torch.stack(outputs, dim=1))
+
+
+def _second_half_reversed(sequence: Tensor) -> Tensor:
+    down, up = sequence.chunk(2, dim=2)
+    return torch.cat([down, up.flip(1)], dim=2)
+
+
+class VggBlocks(nn.Module):
+    """VGG16's trunk. Only the blocks that are trained are parameters, and so reach a model file."""
+
+    def __init__(self, frozen_blocks: int, activate: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.activate = activate
+        self.imagenet = load_trunk("vgg16")
+        self.names = [
+            f"features.{layer}.{kind}"
+            for block in vgg.BLOCKS[frozen_blocks:]
+            for layer in block
+            for kind in ("weight", "bias")
+        ]
+        self.tuned = nn.ParameterList(self.imagenet[name].clone() for name in self.names)
+
+    def forward(self, images: Tensor) -> Tensor:
+        weights = {**self.imagenet, **dict(zip(self.names, self.tuned, strict=True))}
+        return vgg.stages(weights, images.expand(-1, 3, -1, -1), self.activate)[-1]
+
+
+class Scorer(nn.Module):
+    """Input scaling, a body that gives a vector for each slice, and two dense layers.
+
+    Its random numbers come from its own generator, so that fits on other threads cannot change it.
+    """
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(
+        self,
+        body: nn.Module,
+        head: tuple[nn.Linear, nn.Module, nn.Linear],
+        dropout: float,
+        inputs: int = 1,
+    ) -> None:
+        super().__init__()
+        self.body = body
+        self.encode, self.activate, self.decode = head
+        self.dropout = dropout
+        self.random = torch.Generator()
+        # Until training sets them, they take grey levels to the range from −1 to 1.
+        self.register_buffer("centre", torch.full((inputs,), 127.5))
+        self.register_buffer("scale", torch.full((inputs,), 127.5))
+
+    def seed(self, seed: int) -> None:
+        """Draw the first weights as Keras does, in which the paper's networks were written."""
+        self.random.manual_seed(seed)
+        for layer in self._weighted():
+            nn.init.xavier_uniform_(layer.weight, generator=self.random)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+
+    def squared_weights(self) -> Tensor:
+        """Return what the L2 penalty weighs: of VGG16, only the dense layers."""
+        return torch.stack([layer.weight.square().sum() for layer in self._weighted()]).sum()
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the (window, slice, class) logits, and the vectors that they were made from."""
+        vectors = self.body((inputs - self.centre) / self.scale)
+        kept = vectors
+        if self.training and self.dropout:
+            keep = torch.rand(vectors.shape, generator=self.random) >= self.dropout
+            kept = vectors * keep.to(vectors.device) / (1 - self.dropout)
+        return self.decode(self.activate(self.encode(kept))), vectors
+
+    def _weighted(self) -> list[nn.Conv2d | nn.Conv3d | nn.Linear]:
+        return [m for m in self.modules() if isinstance(m, nn.Conv2d | nn.Conv3d | nn.Linear)]

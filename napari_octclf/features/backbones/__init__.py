@@ -1,0 +1,1 @@
+"""Pretrained networks in plain PyTorch. Importing a module here imports torch."""

@@ -1,0 +1,80 @@
+"""Features from a frozen network that was trained on photographs."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from napari_octclf.core.arrays import Array, Floats
+from napari_octclf.core.parallel import blocks
+from napari_octclf.core.picture import Picture, Windows
+from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.features.base import Extractor
+from napari_octclf.features.pretrained import deep_unavailable, require_deep
+from napari_octclf.features.resampling import filled, resize
+
+_LAYERS = {
+    "resnet18": {"stage2": 128, "stage3": 256, "stage4": 512},
+    "dinov2-small": {"block6": 384, "block8": 384, "block10": 384},
+}
+# An input's sides are a multiple of this, and at least twice it.
+_GRID_PX = {"resnet18": 16, "dinov2-small": 14}
+# Few enough that Cancel acts within a second.
+_BATCH_PIXELS = 150_000
+
+
+class Embedding(Extractor):
+    """The mean and SD of every channel, at three depths of ResNet-18 or DINOv2-small."""
+
+    name = "embedding"
+    title = "Pretrained features"
+    reads = ("image",)
+
+    backbone: Literal["resnet18", "dinov2-small"] = Field(
+        default="resnet18", title="Network", description="DINOv2-small takes twice as long."
+    )
+    side_px: int = Field(
+        default=224,
+        title="Largest input (pixels)",
+        description="A larger window is reduced to the area of a square of this side.",
+        ge=32,
+        le=1024,
+    )
+
+    def extract(self, picture: Picture, windows: Windows, progress: Progress = SILENT) -> Array:
+        require_deep()
+        from napari_octclf.features.backbones.pooling import describe
+
+        shape = self._input_shape(windows)
+        batches = blocks(len(windows), max(_BATCH_PIXELS // math.prod(shape), 1))
+        described = []
+        for batch, _ in progress.steps(batches, "Running the pretrained network"):
+            boxes = [windows.box(index) for index in range(batch.start, batch.stop)]
+            images = np.stack([_image(picture, box, shape) for box in boxes])
+            masks = np.stack([picture.mask[box] for box in boxes])
+            described.append(describe(self.backbone, images, masks))
+        return np.concatenate(described)
+
+    def feature_names(self, channels: int, calibrated: bool) -> list[str]:
+        return [
+            f"{layer}_{moment}_{channel}"
+            for layer, width in _LAYERS[self.backbone].items()
+            for moment in ("mean", "sd")
+            for channel in range(width)
+        ]
+
+    def unavailable(self) -> str | None:
+        return deep_unavailable()
+
+    def _input_shape(self, windows: Windows) -> tuple[int, ...]:
+        # By the method's window, so that a small region is seen at the same magnification.
+        scale = min(self.side_px / math.sqrt(math.prod(windows.nominal)), 1)
+        grid = _GRID_PX[self.backbone]
+        sides = (windows.height, windows.width)
+        return tuple(max(round(side * scale / grid), 2) * grid for side in sides)
+
+
+def _image(picture: Picture, box: tuple[slice, slice], shape: tuple[int, ...]) -> Floats:
+    pixels = filled(picture.data[box][..., :3], picture.mask[box])
+    return np.moveaxis(resize(pixels, shape), 2, 0)
