@@ -1,0 +1,24 @@
+"""The workspace with all its parts."""
+
+from napari_octclf.gui.align import install as align
+from napari_octclf.gui.explore import install as explore
+from napari_octclf.gui.importing import install as importing
+from napari_octclf.gui.label import install as label
+from napari_octclf.gui.learned import install as learned
+from napari_octclf.gui.optics import install as optics
+from napari_octclf.gui.predict import install as predict
+from napari_octclf.gui.raw import install as raw
+from napari_octclf.gui.review import install as review
+from napari_octclf.gui.study import install as study
+from napari_octclf.gui.train import install as train
+from napari_octclf.gui.workspace import Workspace
+
+_PARTS = (study, review, label, importing, raw, optics, align, train, explore, predict, learned)
+
+
+def build_workspace() -> Workspace:
+    workspace = Workspace()
+    for part in _PARTS:
+        part.install(workspace)
+    workspace.session.set_study(None)
+    return workspace

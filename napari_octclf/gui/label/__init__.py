@@ -1,0 +1,1 @@
+"""The Label step: classes, drawing tools and the table of regions."""

@@ -1,0 +1,280 @@
+"""One picture of the window: a scan's plane or a slide, with what is drawn over it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import shapely
+from qtpy.QtCore import QPointF, QRectF, Signal
+from qtpy.QtGui import QColor, QPainter, QTransform
+from qtpy.QtWidgets import QWidget
+
+from napari_octclf.core.arrays import Floats
+from napari_octclf.gui.panes.canvas import Canvas, Layer
+from napari_octclf.gui.panes.frame import Frame, Point
+from napari_octclf.gui.panes.glass import Glass
+from napari_octclf.gui.panes.keys import (
+    ColourBar,
+    Legend,
+    paint_keys,
+    paint_scale_bar,
+    paint_title,
+)
+from napari_octclf.gui.panes.marks import Mark, paint_mark
+from napari_octclf.gui.panes.notice import Notice
+from napari_octclf.gui.panes.tool import Tool
+
+PICTURE = "picture"
+_MOST_SCREEN_PX_PER_PIXEL = 64
+
+
+@dataclass(frozen=True, eq=False)
+class _Item:
+    layer: Layer | None
+    marks: Sequence[Mark]
+    key: Legend | ColourBar | None
+    prediction: bool
+
+
+class Pane(QWidget):
+    """Shows named items over one frame, and is hidden while it has no frame.
+
+    Attributes
+    ----------
+    to_scan, from_scan
+        Of a slide's pane, how (n, 2) points are carried to and from the scan, if they can be.
+    scan_frame
+        Of a slide's pane, the frame that those functions carry points to.
+    hovered, clicked
+        Signals with a point in the frame's pixels; ``None`` when the pointer leaves.
+    """
+
+    frame_changed = Signal()
+    view_changed = Signal()
+    hovered = Signal(object)
+    clicked = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.frame: Frame | None = None
+        self.tool = Tool()
+        self.title, self.simulated = "", False
+        self.to_scan: Callable[[Floats], Floats] | None = None
+        self.from_scan: Callable[[Floats], Floats] | None = None
+        self.scan_frame: Frame | None = None
+        self.centre, self.zoom, self.fitted = QPointF(), 1.0, True
+        self.canvas: Canvas | None = None
+        self._items: dict[str, _Item] = {}
+        self._hide_predictions = False
+        self._leader: Pane | None = None
+        self.glass = Glass(self)
+        self.glass.setParent(self)
+        self.notice = Notice(self)
+        self.setMinimumSize(160, 110)
+        self.hide()
+
+    def set_frame(self, frame: Frame | None, title: str = "", simulated: bool = False) -> None:
+        """Say what the pane shows. Another scan or slide clears it, and is shown whole."""
+        before, self.frame = self.frame, frame
+        self.simulated = simulated
+        self.set_title(title)
+        if frame == before:
+            return
+        other = _subject(before) != _subject(frame)
+        if other:
+            self._items.clear()
+            self.set_message("")
+        self.setVisible(frame is not None)
+        if other or (before and frame and before.matrix != frame.matrix):
+            self._show_layers()
+            self._settle(refit=True)
+        self.frame_changed.emit()
+
+    def set_title(self, title: str) -> None:
+        self.title = title
+        self.glass.update()
+
+    def set_message(
+        self, message: str, remedy: tuple[str, Callable[[], object]] | None = None
+    ) -> None:
+        """Write across the pane why it has no picture, perhaps with a button that mends it."""
+        self.notice.show_message(message, remedy)
+        self.notice.raise_()
+
+    @property
+    def message(self) -> str:
+        return self.notice.text.text()
+
+    def put(
+        self,
+        name: str,
+        layer: Layer | None = None,
+        marks: Sequence[Mark] = (),
+        key: Legend | ColourBar | None = None,
+        prediction: bool = False,
+    ) -> None:
+        """Show an item in place of the last of that name; with only a name, remove it.
+
+        The layer named ``PICTURE`` lies under the rest. A ``prediction`` is hidden while labelling.
+        """
+        before = self._items.get(name)
+        if layer is None and not marks and key is None:
+            self._items.pop(name, None)
+        else:
+            self._items[name] = _Item(layer, marks, key, prediction)
+        if layer is not (before.layer if before else None):
+            self._show_layers()
+        self.glass.update()
+
+    def hide_predictions(self, hidden: bool) -> None:
+        self._hide_predictions = hidden
+        self._show_layers()
+        self.glass.update()
+
+    def _visible(self) -> dict[str, _Item]:
+        ordered = sorted(self._items.items(), key=lambda pair: pair[0] != PICTURE)
+        return {name: i for name, i in ordered if not (i.prediction and self._hide_predictions)}
+
+    @property
+    def layers(self) -> dict[str, Layer]:
+        """The pictures on show, from the bottom up."""
+        return {name: item.layer for name, item in self._visible().items() if item.layer}
+
+    def marks(self, name: str) -> Sequence[Mark]:
+        """The marks on show under a name."""
+        item = self._visible().get(name)
+        return item.marks if item else ()
+
+    @property
+    def keys(self) -> list[Legend | ColourBar]:
+        return [item.key for item in self._visible().values() if item.key is not None]
+
+    def _show_layers(self) -> None:
+        if self.frame is None or (self.canvas is None and not self.layers):
+            return
+        if self.canvas is None:
+            # Made late, because a canvas is slow to make and many panes are never used.
+            self.canvas = Canvas()
+            self.canvas.widget.setParent(self)
+            self.canvas.widget.setGeometry(self.rect())
+            self.canvas.widget.show()
+            self.canvas.widget.lower()
+        count = len(self.canvas.viewer.layers)
+        self.canvas.show(self.layers, self.frame.shape, self.frame.square_matrix)
+        if count != len(self.canvas.viewer.layers):
+            # napari moves its camera to the first layer that it is given.
+            self.canvas.look((self.centre.x(), self.centre.y()), self.zoom)
+
+    def paint(self, painter: QPainter) -> None:
+        area = QRectF(self.rect())
+        if not self.layers:
+            painter.fillRect(area, QColor("black"))
+        if self.frame is None:
+            return
+        to_screen = self.to_screen
+        for item in self._visible().values():
+            for mark in item.marks:
+                paint_mark(painter, mark, to_screen)
+        paint_keys(painter, area, self.keys)
+        paint_scale_bar(painter, area, self.frame, to_screen)
+        paint_title(painter, area, self.title, self.simulated)
+
+    @property
+    def to_screen(self) -> QTransform:
+        """Carries the frame's pixels to the pane's own."""
+        view = QTransform().translate(self.width() / 2, self.height() / 2)
+        view.scale(self.zoom, self.zoom).translate(-self.centre.x(), -self.centre.y())
+        return view if self.frame is None else self.frame.to_world * view
+
+    def to_pixels(self, position: QPointF) -> Point:
+        point = self.to_screen.inverted()[0].map(position)
+        return (point.x(), point.y())
+
+    def near(self, point: Point, others: Floats, within_px: float = 8.0) -> int | None:
+        """Return which of some points is nearest to one, if it looks within reach of it."""
+        if self.frame is None or len(others) == 0:
+            return None
+        offsets = (np.asarray(others) - point) @ self.frame.square_matrix[:2, :2].T
+        distances = np.hypot(*offsets.T) * self.zoom
+        return int(distances.argmin()) if distances.min() <= within_px else None
+
+    def follow(self, leader: "Pane | None") -> None:
+        """Share pan and zoom with a pane whose frame has the same world, or stop sharing."""
+        if self._leader is not None:
+            self._leader.view_changed.disconnect(self._settle)
+        self._leader = leader
+        if leader is not None:
+            leader.view_changed.connect(self._settle)
+        self._settle(refit=True)
+
+    def look(self, centre: QPointF, zoom: float, fitted: bool = False) -> None:
+        """Put a point of the world in the middle, at ``zoom`` screen pixels to a world unit."""
+        if self._leader is not None:
+            self._leader.look(centre, zoom, fitted)
+        else:
+            self._apply(centre, zoom, fitted)
+
+    def _apply(self, centre: QPointF, zoom: float, fitted: bool) -> None:
+        self.centre, self.zoom, self.fitted = centre, zoom, fitted
+        if self.canvas is not None:
+            self.canvas.look((centre.x(), centre.y()), zoom)
+        self.glass.update()
+        self.view_changed.emit()
+
+    def _settle(self, refit: bool = False) -> None:
+        if self._leader is not None:
+            self._apply(self._leader.centre, self._leader.zoom, self._leader.fitted)
+        elif refit or self.fitted:
+            self.fit()
+        else:
+            self._apply(self.centre, self.zoom, False)
+
+    def _world_box(self, outline: shapely.Geometry) -> tuple[QPointF, float]:
+        left, top, right, bottom = outline.bounds
+        box = QRectF(left, top, max(right - left, 1), max(bottom - top, 1))
+        box = box if self.frame is None else self.frame.to_world.mapRect(box)
+        across, down = max(self.width() - 8, 1), max(self.height() - 8, 1)
+        return box.center(), min(across / box.width(), down / box.height())
+
+    def fit(self) -> None:
+        """Show the whole frame, and keep it whole when the pane is resized."""
+        if self._leader is not None:
+            self._leader.fit()
+        elif self.frame is not None:
+            self.look(*self._world_box(self.frame.outline), fitted=True)
+
+    def show_outline(self, outline: shapely.Geometry) -> None:
+        """Bring an outline to the middle, with some of its surroundings."""
+        if self.frame is not None:
+            centre, zoom = self._world_box(outline)
+            if zoom / 3 > self._world_box(self.frame.outline)[1]:
+                self.look(centre, zoom / 3)
+            else:
+                self.fit()
+
+    def pan(self, by_px: QPointF) -> None:
+        self.look(self.centre - by_px / self.zoom, self.zoom)
+
+    def magnify(self, factor: float, about: QPointF) -> None:
+        """Zoom, keeping still the point that is at ``about`` on the pane."""
+        if self.frame is None:
+            return
+        whole = self._world_box(self.frame.outline)[1]
+        closest = _MOST_SCREEN_PX_PER_PIXEL / abs(self.frame.to_world.determinant()) ** 0.5
+        zoom = min(max(self.zoom * factor, min(whole / 4, self.zoom)), max(closest, self.zoom))
+        offset = about - QRectF(self.rect()).center()
+        self.look(self.centre + offset / self.zoom - offset / zoom, zoom)
+
+    def resizeEvent(self, _: Any) -> None:
+        self.glass.setGeometry(self.rect())
+        self.notice.setGeometry(self.rect())
+        if self.canvas is not None:
+            self.canvas.widget.setGeometry(self.rect())
+        self._settle()
+
+
+def _subject(frame: Frame | None) -> tuple[object, ...] | None:
+    if frame is None:
+        return None
+    return (frame.plane, frame.shape, frame.slide_id or frame.scan_id)

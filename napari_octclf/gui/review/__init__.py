@@ -1,0 +1,1 @@
+"""The Review step, and what keeps the scan on the panes."""

@@ -1,0 +1,208 @@
+"""Keeps the chosen view of the chosen scan on the en-face and B-scan panes."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import shapely
+from qtpy.QtCore import QObject
+
+from napari_octclf.core.arrays import Array, Floats
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.progress import Progress
+from napari_octclf.core.scan import Plane, depth_step_um
+from napari_octclf.gui.panes.canvas import Layer
+from napari_octclf.gui.panes.frame import Frame
+from napari_octclf.gui.panes.keys import ColourBar
+from napari_octclf.gui.panes.marks import Mark
+from napari_octclf.gui.panes.pane import PICTURE, Pane
+from napari_octclf.gui.review.view import View
+from napari_octclf.gui.review.views import BSCAN, ENFACE, preview
+from napari_octclf.gui.tasks import Follower
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.optics.prepared import PreparedScan
+from napari_octclf.study.records import ScanRecord
+
+_SURFACE_COLOUR, _DEPTH_COLOUR = "#ffd400", "#00e5ff"
+
+
+@dataclass(frozen=True, eq=False)
+class _Shown:
+    """A computed view. ``index`` is its depth or its B-scan."""
+
+    view: View
+    index: int
+    data: Array
+    limits: tuple[float, float]
+    unit: str
+
+
+def depth_text(scan: ScanRecord, depth_px: int) -> str:
+    step_um = depth_step_um(scan.description)
+    if step_um is None:
+        return f"{depth_px} px"
+    in_air = scan.description.refractive_index is None and scan.description.modality != "shg"
+    return f"{depth_px * step_um:.0f} µm{' (optical)' if in_air else ''}"
+
+
+def _limits(data: Array) -> tuple[float, float]:
+    sample = data.ravel()[:: 1 + data.size // 100_000]
+    sample = sample[np.isfinite(sample)]
+    low, high = np.percentile(sample, [0.5, 99.5]).tolist() if sample.size else (0.0, 1.0)
+    return (low, high if high > low else low + 1)
+
+
+def _compute(view: View, prepared: PreparedScan, index: int, progress: Progress) -> _Shown:
+    data = view.compute(prepared, index, progress)
+    unit = view.unit.replace("{depth}", prepared.depth_unit)
+    return _Shown(view, index, data, view.limits or _limits(data), unit)
+
+
+def _line(depths: Floats) -> shapely.Geometry:
+    """Return a line along a B-scan, broken where its depth is NaN."""
+    points = np.column_stack([np.arange(len(depths)), depths])
+    runs = np.ma.clump_unmasked(np.ma.masked_invalid(depths))
+    lines = [points[run] for run in runs if run.stop - run.start > 1]
+    return shapely.MultiLineString(lines).simplify(0.3, preserve_topology=False)
+
+
+_PREVIEW = View("preview", "Preview, while the surface is found", lambda p, _, g: preview(p, g))
+
+
+class ScanDisplay(QObject):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._workspace, session = workspace, workspace.session
+        self._session = session
+        self._panes = {Plane.ENFACE: workspace.enface, Plane.BSCAN: workspace.bscan}
+        self._followers = {plane: Follower(session.jobs) for plane in self._panes}
+        self._shown: dict[Plane, _Shown] = {}
+        self._asked_bscan = -1
+        session.scan_changed.connect(self._enter_scan)
+        session.state_changed.connect(self._set_frames)
+        session.prepared_changed.connect(self._renew)
+        session.surface_changed.connect(self._draw_surface)
+        session.view.changed.connect(self._renew)
+        workspace.views_changed.connect(self._renew)
+        session.depth_px.changed.connect(self._change_depth)
+        session.cursor.changed.connect(self._follow_cursor)
+        session.contrast.changed.connect(self._paint_all)
+        session.problem.changed.connect(self._show_problem)
+
+    def _view(self, plane: Plane) -> View:
+        view, scan = self._workspace.views.get(self._session.view.value), self._session.scan
+        if view is not None and scan is not None and view.plane is plane and view.applies(scan):
+            return view
+        return ENFACE if plane is Plane.ENFACE else BSCAN
+
+    def _enter_scan(self) -> None:
+        self._shown.clear()
+        self._set_frames()
+
+    def _set_frames(self) -> None:
+        scan = self._session.scan
+        for plane, pane in self._panes.items():
+            if scan is None or scan.plane not in (None, plane):
+                pane.set_frame(None)
+                continue
+            shown = self._shown.get(plane)
+            # The frame names the B-scan that is on the pane, so that a region lands where it is seen.
+            bscan = (shown.index if shown else 0) if plane is Plane.BSCAN else None
+            frame = Frame.of_scan(scan, plane, bscan)
+            pane.set_frame(frame, self._title(scan, plane, shown), scan.simulated)
+
+    def _title(self, scan: ScanRecord, plane: Plane, shown: _Shown | None) -> str:
+        if shown is None:
+            return ""
+        if plane is Plane.BSCAN:
+            which = "B-scan" if scan.plane else f"B-scan {shown.index + 1} of {scan.shape[0]}"
+            return which if shown.view is BSCAN else f"{which}: {shown.view.title}"
+        name = "En face" if shown.view is ENFACE else shown.view.title
+        if shown.view.by_depth and scan.plane is None:
+            top = "top" if scan.description.modality == "shg" else "surface"
+            return f"{name}, {depth_text(scan, shown.index)} below the {top}"
+        return name
+
+    def _renew(self) -> None:
+        for follower in self._followers.values():
+            follower.cancel()
+        scan = self._session.scan
+        if scan and scan.plane is None and Plane.ENFACE not in self._shown:
+            self._request(Plane.ENFACE, _PREVIEW)
+        for plane in self._panes:
+            self._request(plane)
+
+    def _change_depth(self) -> None:
+        if self._view(Plane.ENFACE).by_depth:
+            self._request(Plane.ENFACE)
+        self._draw_surface()
+
+    def _follow_cursor(self) -> None:
+        if self._session.bscan != self._asked_bscan:
+            self._request(Plane.BSCAN)
+
+    def _request(self, plane: Plane, view: View | None = None) -> None:
+        session, view = self._session, view or self._view(plane)
+        if session.prepared is None or self._panes[plane].frame is None:
+            return
+        index = session.depth_px.value
+        if plane is Plane.BSCAN:
+            index = self._asked_bscan = session.bscan
+        self._followers[plane].request(
+            f"Working out the {'picture' if view.title == 'Scan' else view.title.lower()}",
+            partial(_compute, view, session.prepared, index),
+            partial(self._show, plane),
+            partial(self._fail, plane),
+        )
+
+    def _show(self, plane: Plane, shown: _Shown) -> None:
+        if shown.view is _PREVIEW:
+            shown = _Shown(shown.view, shown.index, shown.data, _limits(shown.data), "")
+        self._shown[plane] = shown
+        self._set_frames()
+        self._panes[plane].set_message("")
+        self._paint(plane)
+        if plane is Plane.BSCAN:
+            self._draw_surface()
+
+    def _paint_all(self) -> None:
+        for plane in self._shown:
+            self._paint(plane)
+
+    def _paint(self, plane: Plane) -> None:
+        shown = self._shown[plane]
+        view, (low, high) = shown.view, shown.limits
+        first, last = (low + part * (high - low) for part in self._session.contrast.value)
+        limits = (first, max(last, first + (high - low) / 256))
+        key = ColourBar(view.colormap, limits, shown.unit) if shown.unit else view.legend or None
+        self._panes[plane].put(PICTURE, Layer(shown.data, view.colormap, limits), key=key)
+
+    def _fail(self, plane: Plane, error: Exception) -> None:
+        self._shown.pop(plane, None)
+        self._panes[plane].put(PICTURE)
+        self._panes[plane].set_title("")
+        if isinstance(error, OctclfError):
+            self._explain(self._panes[plane], error)
+        else:
+            self._workspace.report(error)
+
+    def _explain(self, pane: Pane, error: Exception) -> None:
+        remedy = self._workspace.remedy_for(error)
+        pane.set_message(str(error), remedy and (remedy[0], partial(remedy[1], error)))
+
+    def _show_problem(self) -> None:
+        error, scan = self._session.problem.value, self._session.scan
+        if error is not None and scan is not None:
+            self._fail(scan.plane or Plane.ENFACE, error)
+
+    def _draw_surface(self) -> None:
+        session, pane = self._session, self._workspace.bscan
+        marks = []
+        if session.prepared and session.surface is not None and pane.frame and pane.layers:
+            depths = session.surface[pane.frame.bscan or 0]
+            if session.prepared.scan.has_surface:
+                marks.append(Mark(_line(depths), _SURFACE_COLOUR, width=1))
+            if session.prepared.scan.plane is None and self._view(Plane.ENFACE).by_depth:
+                level = _line(depths + session.depth_px.value)
+                marks.append(Mark(level, _DEPTH_COLOUR, width=1, dashed=True))
+        pane.put("surface", marks=marks)

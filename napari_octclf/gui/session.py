@@ -1,0 +1,212 @@
+"""What the window is looking at. Widgets follow it through signals on the GUI thread."""
+
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from qtpy.QtCore import QObject, Signal
+
+from napari_octclf.core.arrays import Floats
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.gui.tasks import Jobs
+from napari_octclf.jobs.sources import ScanHandle
+from napari_octclf.optics.prepared import PreparedScan
+from napari_octclf.study.records import ScanRecord
+from napari_octclf.study.state import State
+from napari_octclf.study.study import Study
+
+T = TypeVar("T")
+
+
+class _Announcer(QObject):
+    changed = Signal()
+
+
+class Value(Generic[T]):
+    """One thing that several widgets follow. ``changed`` carries nothing: read ``value``."""
+
+    def __init__(self, value: T) -> None:
+        self.value = value
+        self._announcer = _Announcer()
+        self.changed = self._announcer.changed
+
+    def set(self, value: T) -> None:
+        plain = isinstance(value, int | float | str | tuple)
+        if value is not self.value and not (plain and value == self.value):
+            self.value = value
+            self.changed.emit()
+
+
+class Session(QObject):
+    """The open study, the chosen scan, and the choices that several steps share.
+
+    Attributes
+    ----------
+    state
+        The study's records as the window shows them; empty without a study.
+    scan
+        The chosen scan's record. ``scan_changed`` means another scan, not an edit of this one.
+    prepared
+        The chosen scan once its file is open. Its methods compute, so call them in a job.
+    surface
+        Of a volume or B-scan, once it has been found.
+    problem
+        Why the chosen scan could not be opened.
+    cursor
+        (x, y) on the en-face plane. It follows the pointer, and returns to ``pinned`` when the
+        pointer leaves. Its y is the B-scan on show.
+    region, tissue
+        The ids of the selected region, and of the class that new regions get.
+    recipe
+        The chosen method, or ``None`` for the default.
+    model, prediction
+        The model in use, and its prediction for the chosen scan.
+    scores
+        How suspicious each scan is, from 0 to 1, by scan id.
+    """
+
+    study_changed = Signal()
+    state_changed = Signal()
+    scan_changed = Signal()
+    prepared_changed = Signal()
+    surface_changed = Signal()
+    _stored = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.jobs = Jobs()
+        self.study: Study | None = None
+        self.state = State()
+        self.scan: ScanRecord | None = None
+        self.prepared: PreparedScan | None = None
+        self.surface: Floats | None = None
+        self.problem: Value[Exception | None] = Value(None)
+        self.step = Value("Review")
+        self.view = Value("enface")
+        self.depth_px = Value(0)
+        self.contrast = Value((0.0, 1.0))
+        self.cursor = Value((0.0, 0.0))
+        self.pinned = (0.0, 0.0)
+        self.region: Value[int | None] = Value(None)
+        self.tissue: Value[int | None] = Value(None)
+        self.recipe: Value[Any] = Value(None)
+        self.model: Value[Any] = Value(None)
+        self.prediction: Value[Any] = Value(None)
+        self.scores: Value[dict[int, float]] = Value({})
+        self._stored.connect(self._take_state)
+
+    def open_study(self, folder: Path) -> None:
+        self.set_study(Study(folder))
+
+    def set_study(self, study: Study | None) -> None:
+        """Show a study in place of the current one, which is closed and has its jobs cancelled."""
+        self.select_scan(None)
+        self.jobs.cancel()
+        if self.study is not None:
+            self.study.changed.disconnect(self._announce)
+            self.study.close()
+        self.study, self.state = study, State() if study is None else study.state
+        if study is not None:
+            study.changed.connect(self._announce)
+        for choice in (self.tissue, self.recipe, self.model):
+            choice.set(None)
+        self.scores.set({})
+        self.study_changed.emit()
+        self.state_changed.emit()
+        self.select_scan(next(iter(self.state.scans), None))
+
+    def require_study(self) -> Study:
+        if self.study is None:
+            raise OctclfError("No study is open. Make or open one from the Study menu.")
+        return self.study
+
+    def require_scan(self) -> ScanRecord:
+        if self.scan is None:
+            raise OctclfError("No scan is chosen. Click one in the list on the left, or add some.")
+        return self.scan
+
+    def _announce(self) -> None:
+        # A job may have made the edit. Qt carries the signal over to the GUI thread.
+        self._stored.emit()
+
+    def _take_state(self) -> None:
+        if self.study is None or self.study.state is self.state:
+            return
+        before, self.state = self.scan, self.study.state
+        self.scan = None if before is None else self.state.scans.get(before.id)
+        if self.scan is None:
+            self._show_scan(next(iter(self.state.scans.values()), None))
+        elif before is not None and _reading(before) != _reading(self.scan):
+            self.reopen_scan()
+        elif before is not None and before.corrections != self.scan.corrections:
+            if self.prepared is None:
+                self.reopen_scan()
+            else:
+                self._opened(self.prepared.with_corrections(self.scan.corrections))
+        if self.region.value not in self.state.regions:
+            self.region.set(None)
+        if self.tissue.value not in self.state.classes:
+            self.tissue.set(None)
+        self.state_changed.emit()
+
+    def select_scan(self, scan_id: int | None) -> None:
+        if scan_id != (self.scan.id if self.scan else None):
+            self._show_scan(None if scan_id is None else self.state.scans[scan_id])
+
+    def _show_scan(self, scan: ScanRecord | None) -> None:
+        self.jobs.cancel(lambda job: job.for_scan)
+        self.scan, self.prepared, self.surface = scan, None, None
+        self.prediction.set(None)
+        self.region.set(None)
+        self.scan_changed.emit()
+        if scan is not None:
+            self.pin(scan.shape[1] // 2, scan.shape[0] // 2)
+        self.reopen_scan()
+
+    def reopen_scan(self) -> None:
+        """Read the chosen scan's file again."""
+        self.problem.set(None)
+        self.prepared = self.surface = None
+        self.prepared_changed.emit()
+        if self.study is not None and self.scan is not None:
+            self.jobs.run(
+                "Opening the scan",
+                ScanHandle.of(self.study, self.scan).open,
+                self._opened,
+                on_error=self.problem.set,
+                key="open scan",
+                for_scan=True,
+            )
+
+    def _opened(self, prepared: PreparedScan) -> None:
+        self.prepared = prepared
+        self.prepared_changed.emit()
+
+        def found(surface: Floats) -> None:
+            self.surface = surface
+            self.surface_changed.emit()
+
+        if prepared.scan.shape[2] > 1:
+            self.jobs.run(
+                "Finding the surface", prepared.surface, found, key="open scan", for_scan=True
+            )
+
+    @property
+    def bscan(self) -> int:
+        """The number of the B-scan on show."""
+        return round(self.cursor.value[1])
+
+    def point_at(self, x: float, y: float) -> None:
+        """Move the cursor for as long as the pointer stays."""
+        if self.scan is not None:
+            rows, columns, _ = self.scan.shape
+            self.cursor.set((float(np.clip(x, 0, columns - 1)), float(np.clip(y, 0, rows - 1))))
+
+    def pin(self, x: float, y: float) -> None:
+        """Move the cursor, and keep it there when the pointer leaves."""
+        self.point_at(x, y)
+        self.pinned = self.cursor.value
+
+
+def _reading(scan: ScanRecord) -> tuple[object, ...]:
+    return (scan.source, scan.description, scan.shape)

@@ -1,0 +1,1 @@
+"""The study as a whole: welcome screen, worklist, history, backups and cache."""

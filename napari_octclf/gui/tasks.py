@@ -1,0 +1,165 @@
+"""Long work on other threads. Every callback runs on the GUI thread."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from qtpy.QtCore import QObject, Qt, Signal
+
+from napari_octclf.core.errors import Cancelled
+from napari_octclf.core.progress import Progress
+from napari_octclf.gui.errors import reporting
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Job:
+    """Work that is under way. Once cancelled, only its ``on_end`` is called."""
+
+    title: str
+    key: str | None = None
+    for_scan: bool = False
+    quiet: bool = False
+    fraction: float = 0.0
+    message: str = ""
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    def cancel(self) -> None:
+        self.stop.set()
+
+    @property
+    def cancelled(self) -> bool:
+        return self.stop.is_set()
+
+    def note(self, fraction: float, message: str) -> None:
+        self.fraction, self.message = fraction, message or self.message
+
+
+class Jobs(QObject):
+    """The window's jobs. ``failed`` carries the errors that no ``on_error`` was given for."""
+
+    changed = Signal()
+    failed = Signal(object)
+    _posted = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.running: list[Job] = []
+        self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+
+    def run(
+        self,
+        title: str,
+        work: Callable[[Progress], T],
+        on_done: Callable[[T], object] | None = None,
+        *,
+        on_partial: Callable[[Any], object] | None = None,
+        on_error: Callable[[Exception], object] | None = None,
+        on_end: Callable[[], object] | None = None,
+        key: str | None = None,
+        for_scan: bool = False,
+        quiet: bool = False,
+    ) -> Job:
+        """Start ``work(progress)``, which must touch no widget. Closing the study cancels it.
+
+        Parameters
+        ----------
+        on_partial
+            Gets what the work hands to ``progress.on_partial``.
+        on_error
+            Gets a failure, in place of the usual dialog.
+        on_end
+            Called however the job ends, before ``on_done`` or ``on_error``.
+        key
+            Cancels an earlier job with the same key.
+        for_scan
+            Cancel the job when another scan is chosen.
+        quiet
+            Show no progress bar.
+        """
+        if key is not None:
+            self.cancel(lambda other: other.key == key)
+        job = Job(title, key, for_scan, quiet)
+        progress = Progress(
+            on_report=job.note,
+            on_partial=lambda value: self._posted.emit(partial(_tell, job, on_partial, value)),
+            stop=job.stop,
+        )
+
+        def attempt() -> None:
+            try:
+                outcome = partial(_tell, job, on_done, work(progress))
+            except Cancelled:
+                outcome = partial(job.cancel)
+            except Exception as error:  # noqa: BLE001  The thread ends here; the window shows it.
+                outcome = partial(_tell, job, on_error or self.failed.emit, error)
+            self._posted.emit(partial(self._finish, job, on_end, outcome))
+
+        self.running.append(job)
+        threading.Thread(target=attempt, name="octclf job", daemon=True).start()
+        self.changed.emit()
+        return job
+
+    def cancel(self, which: Callable[[Job], bool] = lambda _: True) -> None:
+        """Cancel some jobs, or all of them."""
+        for job in filter(which, self.running):
+            job.cancel()
+
+    def _finish(
+        self, job: Job, on_end: Callable[[], object] | None, outcome: Callable[[], None]
+    ) -> None:
+        self.running.remove(job)
+        self.changed.emit()
+        if on_end is not None:
+            on_end()
+        outcome()
+
+    def _deliver(self, call: Callable[[], None]) -> None:
+        with reporting(None):
+            call()
+
+
+def _tell(job: Job, callback: Callable[[Any], object] | None, value: object) -> None:
+    if callback is not None and not job.cancelled:
+        callback(value)
+
+
+class Follower:
+    """Keeps up with a slider or the pointer: one job at a time, then only the newest request."""
+
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
+        self._job: Job | None = None
+        self._next: Callable[[], Job] | None = None
+
+    def request(
+        self,
+        title: str,
+        work: Callable[[Progress], T],
+        on_done: Callable[[T], object],
+        on_error: Callable[[Exception], object] | None = None,
+    ) -> None:
+        """Run some work for the current scan as soon as the work before it has ended."""
+        self._next = lambda: self._jobs.run(
+            title, work, on_done, on_error=on_error, on_end=self._advance, for_scan=True
+        )
+        if self._job is None or self._job.cancelled:
+            self._start()
+
+    def cancel(self) -> None:
+        self._next = None
+        if self._job is not None:
+            self._job.cancel()
+
+    def _start(self) -> None:
+        start, self._next = self._next, None
+        self._job = None if start is None else start()
+
+    def _advance(self) -> None:
+        if self._job is not None and self._job not in self._jobs.running:
+            if self._job.cancelled:
+                self._next = None
+            self._start()
