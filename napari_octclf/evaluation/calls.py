@@ -1,7 +1,7 @@
 """Held-out calls as arrays, for regions or for patients, and the statistics that they give."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -65,20 +65,33 @@ class Calls:
             self.positive,
         )
 
+    def two_sided(self) -> "Calls | None":
+        """Join the positive classes into class 1, and the others into class 0."""
+        if self.positive is None:
+            return None
+        side = self.positive.astype(int)
+        return replace(
+            self,
+            labels=side[self.labels],
+            predicted=side[self.predicted],
+            probabilities=self.probabilities @ np.eye(2)[side],
+            positive=np.array([False, True]),
+        )
+
     def by_patient(self) -> "Calls | None":
         """Call each patient positive (class 1) if any of their regions is, on the highest score."""
-        if self.positive is None:
+        if (sides := self.two_sided()) is None:
             return None
         (patients, repeats), row = _groups(self.patients, self.repeats)
         score = np.zeros(len(patients))
-        np.maximum.at(score, row, self.probabilities[:, self.positive].sum(axis=1))
+        np.maximum.at(score, row, sides.probabilities[:, 1])
         return Calls(
-            labels=(np.bincount(row, self.positive[self.labels]) > 0).astype(int),
-            predicted=(np.bincount(row, self.positive[self.predicted]) > 0).astype(int),
+            labels=(np.bincount(row, sides.labels) > 0).astype(int),
+            predicted=(np.bincount(row, sides.predicted) > 0).astype(int),
             probabilities=np.column_stack([1 - score, score]),
             patients=patients,
             repeats=repeats,
-            positive=np.array([False, True]),
+            positive=sides.positive,
         )
 
     def by_patient_and_class(self) -> "Calls":

@@ -18,6 +18,8 @@ from napari_octclf.core.records import Record
 _REFIT_FACTOR = 2.0
 # The variance of a quarter of a patient who goes the other way, so that none seen is not certainty.
 _DOUBT = 0.25
+# Rates of 0 and 1 show no variance, and their mean of a half hides that from Wilson's interval.
+_DOUBT_OF_EXTREMES = 2.0
 
 
 class Estimate(Record):
@@ -38,11 +40,14 @@ class Statistic:
         How far each patient pulls the figure. The sum of their squares is its variance.
     share
         How much of the figure rests on each patient. They sum to 1.
+    doubt
+        Variance to add for what these patients happened not to show, in patients.
     """
 
     value: float
     influence: Floats
     share: Floats
+    doubt: float = _DOUBT
 
     @property
     def patients(self) -> float:
@@ -52,7 +57,7 @@ class Statistic:
     def estimate(self) -> Estimate:
         """Return the figure with Wilson's interval on its effective sample size."""
         p, n = self.value, self.patients
-        size = (p * (1 - p) + _DOUBT / n) / _variance(self.influence, n)
+        size = (p * (1 - p) + _DOUBT / n) / _variance(self.influence, self.doubt, n)
         pull = _quantile(n) ** 2 / size
         half = np.sqrt(pull * p * (1 - p) + pull**2 / 4)
         low, high = (p + pull / 2 + np.array([-half, half])) / (1 + pull)
@@ -85,22 +90,25 @@ def auc_statistic(scores: Floats, positive: Mask, patients: Ints, n_patients: in
 
 def average(statistics: Sequence[Statistic]) -> Statistic:
     """Return the plain mean of several figures of one cohort, such as one for each class."""
+    values = [each.value for each in statistics]
     return Statistic(
-        float(np.mean([each.value for each in statistics])),
+        float(np.mean(values)),
         np.mean([each.influence for each in statistics], axis=0),
         np.mean([each.share for each in statistics], axis=0),
+        _DOUBT + _DOUBT_OF_EXTREMES * 4 * float(np.var(values)),
     )
 
 
 def difference(first: Statistic, second: Statistic) -> Estimate:
     """Return ``first`` less ``second``, two figures of the same regions, with a paired interval."""
     gap, n = first.value - second.value, first.patients
-    half = _quantile(n) * float(np.sqrt(_variance(first.influence - second.influence, n)))
+    variance = _variance(first.influence - second.influence, max(first.doubt, second.doubt), n)
+    half = _quantile(n) * float(np.sqrt(variance))
     return Estimate(value=gap, low=max(gap - half, -1), high=min(gap + half, 1))
 
 
-def _variance(influence: Floats, patients: float) -> float:
-    return float(_REFIT_FACTOR * np.sum(influence**2) + _DOUBT / patients**2)
+def _variance(influence: Floats, doubt: float, patients: float) -> float:
+    return float(_REFIT_FACTOR * np.sum(influence**2) + doubt / patients**2)
 
 
 def _quantile(patients: float) -> float:

@@ -1,0 +1,99 @@
+"""Several methods on the same regions and folds, with paired intervals for their differences."""
+
+from collections.abc import Mapping, Sequence
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.records import Record
+from napari_octclf.evaluation.calls import Calls
+from napari_octclf.evaluation.heldout import ClassInfo, RegionScore
+from napari_octclf.evaluation.intervals import Estimate, Statistic, difference
+from napari_octclf.evaluation.wording import Table, count, decimal, percent, signed
+
+
+class Contender(Record):
+    """One method's figures. A gap is its figure less that of the method with the highest AUC."""
+
+    method: str
+    auc: Estimate
+    balanced_accuracy: Estimate
+    auc_gap: Estimate | None
+    balanced_accuracy_gap: Estimate | None
+
+    @property
+    def verdict(self) -> str:
+        if self.auc_gap is None:
+            return "highest AUC"
+        return "worse" if self.auc_gap.high < 0 else "not clearly worse"
+
+
+class Comparison(Record):
+    """Methods by falling AUC, on the regions that all could read.
+
+    ``skipped`` says, for each method that could not run, why not.
+    """
+
+    methods: tuple[Contender, ...]
+    n_regions: int
+    n_patients: int
+    skipped: tuple[str, ...] = ()
+
+    def table(self) -> Table:
+        def gap(estimate: Estimate | None) -> str:
+            return signed(estimate) if estimate else ""
+
+        return Table(
+            ("Method", "AUC", "Difference", "Balanced accuracy", "Difference", "Verdict"),
+            tuple(
+                (
+                    each.method,
+                    decimal(each.auc),
+                    gap(each.auc_gap),
+                    percent(each.balanced_accuracy),
+                    gap(each.balanced_accuracy_gap),
+                    each.verdict,
+                )
+                for each in self.methods
+            ),
+            f"On the same folds of the same {count(self.n_regions, 'region')} of "
+            f"{count(self.n_patients, 'patient')}. Differences are from the first row, with paired "
+            "95% intervals. The best of several figures is too hopeful an estimate for the method "
+            "that got it; auto makes its choice without the held-out patients."
+            + "".join(f" {why}" for why in self.skipped),
+        )
+
+
+def compare_scores(
+    scores: Mapping[str, Sequence[RegionScore]], classes: Sequence[ClassInfo]
+) -> Comparison:
+    """Compare the held-out scores of some methods, given by name."""
+    common = set.intersection(*({_key(score) for score in each} for each in scores.values()))
+    measured: dict[str, tuple[Statistic, Statistic]] = {}
+    for name, each in scores.items():
+        shared = [score for score in each if _key(score) in common]
+        calls = Calls.of(shared, classes) if shared else None
+        if not (calls and (auc := calls.auc()) and (balanced := calls.balanced_accuracy())):
+            raise OctclfError(
+                "These methods do not share regions of two classes that all can read. "
+                "Compare methods that read the same kind of region."
+            )
+        measured[name] = auc, balanced
+    ranked = sorted(measured.items(), key=lambda item: -item[1][0].value)
+    best, (best_auc, best_balanced) = ranked[0]
+    return Comparison(
+        methods=tuple(
+            Contender(
+                method=name,
+                auc=auc.estimate(),
+                balanced_accuracy=balanced.estimate(),
+                auc_gap=None if name == best else difference(auc, best_auc),
+                balanced_accuracy_gap=None if name == best else difference(balanced, best_balanced),
+            )
+            for name, (auc, balanced) in ranked
+        ),
+        n_regions=len({key[:2] for key in common}),
+        n_patients=len(best_auc.share),
+    )
+
+
+def _key(score: RegionScore) -> tuple[int, int, int]:
+    return score.region_id, score.scan_id, score.repeat

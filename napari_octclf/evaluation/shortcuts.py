@@ -1,0 +1,120 @@
+"""Whether something other than the tissue predicts the diagnosis about as well as the model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.naive_bayes import CategoricalNB, GaussianNB
+
+from napari_octclf.core.arrays import Array, Floats, Ints, Mask
+from napari_octclf.core.records import Record
+from napari_octclf.evaluation.calls import Calls
+from napari_octclf.evaluation.heldout import ClassInfo, RegionScore
+from napari_octclf.evaluation.intervals import Estimate
+from napari_octclf.evaluation.splits import balanced_weights, make_folds
+from napari_octclf.evaluation.wording import decimal
+
+# "About as well" is within this much of the model's AUC.
+MARGIN = 0.1
+# From this AUC a factor counts as predictive, even where few patients leave that uncertain.
+PREDICTIVE = 0.7
+
+
+class Shortcut(Record):
+    """How well one factor alone predicts the diagnosis. ``auc`` is ``None`` if it cannot vary."""
+
+    factor: str
+    auc: Estimate | None = None
+    warning: bool = False
+    sentence: str
+
+
+def find_shortcuts(
+    scores: Sequence[RegionScore],
+    classes: Sequence[ClassInfo],
+    factors: Mapping[str, Sequence[str | None]],
+) -> list[Shortcut]:
+    """Judge brightness and some other factors, each alone, on the folds that the scores came from.
+
+    Parameters
+    ----------
+    factors
+        For each factor's name, its value for each score, or ``None`` where it is not recorded.
+    """
+    calls = Calls.of(scores, classes)
+    folds = _folds(calls, np.array([score.fold for score in scores]))
+
+    def judge(factor: str, values: Array, make_model: Callable[[], Any]) -> Shortcut:
+        if len(np.unique(values)) < 2:
+            sentence = f"{factor} is the same for all regions, so it is no shortcut."
+            return Shortcut(factor=factor, sentence=sentence)
+        guessed = _held_out(calls, folds, values[:, None], make_model)
+        return _verdict(factor, calls, replace(calls, probabilities=guessed))
+
+    found = []
+    for factor, stated in factors.items():
+        if not any(stated):
+            sentence = f"{factor} is not recorded, so it could not be checked."
+            found.append(Shortcut(factor=factor, sentence=sentence))
+            continue
+        kinds, codes = np.unique([value or "" for value in stated], return_inverse=True)
+        found.append(judge(factor, codes, partial(CategoricalNB, min_categories=len(kinds))))
+    brightness = np.array([score.brightness for score in scores])
+    return [*found, judge("Plain brightness", brightness, partial(GaussianNB, var_smoothing=0.01))]
+
+
+def _folds(calls: Calls, numbers: Ints) -> list[tuple[Mask, Mask]]:
+    """Return the rows to train on and to test, fold by fold."""
+    pairs = np.unique(np.column_stack([calls.repeats, numbers]), axis=0)
+    tests = [(calls.repeats == repeat) & (numbers == number) for repeat, number in pairs]
+    folds = [(~np.isin(calls.patients, calls.patients[test]), test) for test in tests]
+    if all(train.any() for train, _ in folds):
+        return folds
+    # A single split, or the test of a saved model, has no scored training patients to learn from.
+    tests = [fold.tests(calls.patients) for fold in make_folds(calls.patients, calls.labels)]
+    return [(~test, test) for test in tests]
+
+
+def _held_out(
+    calls: Calls, folds: list[tuple[Mask, Mask]], values: Array, make_model: Callable[[], Any]
+) -> Floats:
+    guessed = np.full(calls.probabilities.shape, 1 / calls.n_classes)
+    for train, test in folds:
+        labels = calls.labels[train]
+        if len(np.unique(labels)) < 2 or np.ptp(values[train]) == 0:
+            continue
+        weights = balanced_weights(calls.patients[train], labels)
+        model = make_model().fit(values[train], labels, sample_weight=weights)
+        guessed[np.ix_(test, model.classes_)] = model.predict_proba(values[test])
+    return guessed
+
+
+def _verdict(factor: str, model: Calls, alone: Calls) -> Shortcut:
+    """Compare on all classes and on suspicious against the rest, and keep the closer contest."""
+    contests = [("the diagnosis", model, alone)]
+    if model.n_classes > 2 and (sides := model.two_sided()) and (own := alone.two_sided()):
+        contests.append(("which regions are suspicious", sides, own))
+    measured = [
+        (task, theirs.estimate(), its.estimate())
+        for task, first, second in contests
+        if (theirs := first.auc()) and (its := second.auc())
+    ]
+    if not measured:
+        sentence = f"{factor} could not be checked, as all regions are of one class."
+        return Shortcut(factor=factor, sentence=sentence)
+    task, theirs_auc, auc = min(measured, key=lambda each: each[1].value - each[2].value)
+    predictive = auc.low > 0.5 or auc.value >= PREDICTIVE
+    warning = predictive and auc.value >= theirs_auc.value - MARGIN
+    numbers = f"AUC {decimal(auc)} against the model's {theirs_auc.value:.2f}"
+    if warning:
+        sentence = (
+            f"{factor} alone predicts {task} about as well as the model: {numbers}. "
+            "The model may be reading that and not the tissue."
+        )
+    elif predictive:
+        sentence = f"{factor} alone partly predicts {task}, but less well: {numbers}."
+    else:
+        sentence = f"{factor} alone shows no sign of predicting {task}: {numbers}."
+    return Shortcut(factor=factor, auc=auc, warning=warning, sentence=sentence)

@@ -1,0 +1,25 @@
+from napari_octclf.evaluation import wording
+from napari_octclf.evaluation.figures import summarise
+from napari_octclf.evaluation.intervals import Estimate
+from tests.evaluation.cohorts import make_classes, make_scores
+
+
+def test_rounding_never_shows_certainty():
+    nearly = Estimate(value=1, low=0.998, high=1)
+    assert wording.decimal(nearly) == "1.00 (0.99–1.00)"
+    assert wording.percent(nearly) == "100% (99–100%)"
+
+
+def test_sentences_and_table_give_the_figures_and_admit_doubt():
+    scores = make_scores(
+        [1, 2, 3, 4],
+        [0, 0, 1, 1],
+        [(0.9, 0.1), (0.2, 0.8), (0.1, 0.9), (0.3, 0.7)],
+        withheld=[True, False, False, False],
+    )
+    figures = summarise(scores, make_classes(2))
+    text = " ".join(wording.describe(figures))
+    for part in ("4 regions of 4 patients", "found 100%", "cleared 50%", "no call on 25%"):
+        assert part in text
+    assert "do not show that it does better than guessing" in text
+    assert [row[1][:4] for row in wording.figure_table(figures).rows if row[0] == "AUC"] == ["0.75"]
