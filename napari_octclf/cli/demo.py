@@ -1,3 +1,67 @@
-"""The command that makes the simulated study."""
+"""Commands that make simulated studies."""
 
-COMMANDS = ()
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from napari_octclf.cli.output import print_notes, progress_bar
+from napari_octclf.cli.window import open_window
+from napari_octclf.core.errors import OctclfError
+
+CohortName = Literal["demo", "tiny", "sample", "paper", "scattering"]
+
+
+def demo(
+    *,
+    out: Path | None = None,
+    window: bool = True,
+    paper: Annotated[bool, Parameter(negative="")] = False,
+) -> None:
+    """Make the simulated study, once, and open it.
+
+    Parameters
+    ----------
+    out
+        The study's folder. By default, one among your user data.
+    window
+        Whether to open the window.
+    paper
+        Make 38 patients with 288 regions, as many as the multilayer descriptor's paper had.
+    """
+    from napari_octclf.simulation.cohort import PAPER_COHORT
+    from napari_octclf.simulation.demo import demo_folder, make_demo
+
+    with progress_bar() as progress:
+        if paper:
+            folder = make_demo(out or demo_folder("Simulated 38 patients"), progress, PAPER_COHORT)
+        else:
+            folder = make_demo(out, progress)
+    print_notes([f"The simulated study is in {folder}"])
+    if window:
+        open_window(folder)
+
+
+def simulate(*, out: Path, cohort: CohortName = "sample", seed: int = 0) -> None:
+    """Write simulated scans with a manifest to import, and the truth about them.
+
+    Parameters
+    ----------
+    out
+        A new or empty folder.
+    cohort
+        paper has 38 patients and 288 regions; scattering has benign and malignant tissue.
+    seed
+        Each seed gives other patients.
+    """
+    from napari_octclf.simulation.cohort import COHORTS, write_cohort
+
+    if seed < 0:
+        raise OctclfError(f"--seed {seed} is negative. Give 0 or more.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise OctclfError(f"{out} is not an empty folder. Choose a new one.")
+    with progress_bar() as progress:
+        print(write_cohort(out, COHORTS[cohort], seed, progress))
+
+
+COMMANDS = (demo, simulate)

@@ -19,6 +19,7 @@ MIN_SAMPLES = 16
 # A windowed sinc of this many taps loses under 0.5 dB down to 60% of the depth range.
 _TAPS = 8
 _KAISER_BETA = 4.0
+_STRETCH = 64
 # So many samples are worked on at once that they stay in the processor's cache.
 _BATCH_SAMPLES = 2**16
 _BATCHES_PER_TASK = 16
@@ -48,16 +49,24 @@ def dispersion_phase(samples: int, dispersion: tuple[float, float]) -> Floats:
     return dispersion[0] * f**2 + dispersion[1] * f**3
 
 
-def source_envelope(spectra: Array) -> Floats:
-    """Return the mean spectrum without its fringes, as a background where none was recorded.
+def fit_background(spectra: Array, recorded: Floats | None = None) -> Floats:
+    """Return the recorded background plus the smooth part of what it leaves in the mean spectrum.
 
+    Light from the sample raises the level, which would show as a bright band at the top.
     Subtracting the mean itself would also remove every flat surface, such as a block's face.
     """
-    mean = spectra.reshape(-1, spectra.shape[-1]).mean(axis=0, dtype=float)
+    samples = spectra.shape[-1]
+    recorded = np.zeros(samples) if recorded is None else recorded
+    if recorded.shape != (samples,):
+        raise OctclfError(
+            f"The background has {recorded.size} samples, and a spectrum has {samples}. "
+            "Choose a background that was recorded with these spectra."
+        )
+    mean = spectra.reshape(-1, samples).mean(axis=0, dtype=float) - recorded
     smooth = ndimage.gaussian_filter1d(mean, len(mean) / 50, mode="nearest")
     # Smoothing what the first pass missed keeps the envelope's curvature.
     envelope: Floats = smooth + ndimage.gaussian_filter1d(mean - smooth, len(mean) / 50)
-    return envelope
+    return recorded + envelope
 
 
 def _resampler(chirp: Floats, samples: int) -> tuple[Ints, Floats]:
@@ -80,22 +89,36 @@ def _resampler(chirp: Floats, samples: int) -> tuple[Ints, Floats]:
     away = first[:, None] + np.arange(_TAPS) - place[:, None]
     taper = np.i0(_KAISER_BETA * np.sqrt(np.maximum(1 - (2 * away / _TAPS) ** 2, 0)))
     weights = np.sinc(away) * taper
-    return first.astype(np.uint32), (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+    return first.astype(np.intp), (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
 @vector_kernel
-def _resample(lines: Floats, first: Ints, weights: Floats, out: Floats) -> None:
-    # Lines are the inner axis here, so that each tap is one vector operation over all of them.
-    for sample in range(out.shape[0]):
-        start, w = first[sample], weights[sample]
-        w0, w1, w2, w3, w4, w5, w6, w7 = w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7]
-        for line in range(out.shape[1]):
-            out[sample, line] = (
-                w0 * lines[start, line] + w1 * lines[start + 1, line]
-                + w2 * lines[start + 2, line] + w3 * lines[start + 3, line]
-                + w4 * lines[start + 4, line] + w5 * lines[start + 5, line]
-                + w6 * lines[start + 6, line] + w7 * lines[start + 7, line]
-            )  # fmt: skip
+def _resample(lines: Floats, first: Ints, weights: Floats, factor: Array, out: Array) -> None:
+    """Resample (line, sample) spectra, and multiply each new sample by its factor."""
+    # Short stretches are transposed, so that each tap is one vector operation over all lines.
+    count, samples = lines.shape
+    pixels = np.empty((samples, count), np.float32)
+    even = np.empty((_STRETCH, count), np.float32)
+    for start in range(0, samples, _STRETCH):
+        length = min(_STRETCH, samples - start)
+        low, high = first[start], first[start + length - 1] + _TAPS
+        for line in range(count):
+            row = lines[line, low:high]
+            for pixel in range(len(row)):
+                pixels[pixel, line] = row[pixel]
+        for sample in range(length):
+            near, w = pixels[first[start + sample] - low :], weights[start + sample]
+            w0, w1, w2, w3, w4, w5, w6, w7 = w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7]
+            for line in range(count):
+                even[sample, line] = (
+                    w0 * near[0, line] + w1 * near[1, line] + w2 * near[2, line]
+                    + w3 * near[3, line] + w4 * near[4, line] + w5 * near[5, line]
+                    + w6 * near[6, line] + w7 * near[7, line]
+                )  # fmt: skip
+        for line in range(count):
+            row_out, row_factor = out[line, start:], factor[start:]
+            for sample in range(length):
+                row_out[sample] = even[sample, line] * row_factor[sample]
 
 
 @vector_kernel
@@ -139,12 +162,11 @@ class Reconstructor:
 
     def fringes(self, lines: Array) -> Array:
         """Return (line, sample) spectra as they enter the FFT."""
-        even = np.subtract(lines, self.background, dtype=np.float32)
-        if self.resampler is not None:
-            across = np.empty(even.shape[::-1], np.float32)
-            _resample(np.ascontiguousarray(even.T), *self.resampler, across)
-            even = across.T
-        fringes: Array = np.multiply(even, self.factor, order="C")
+        bare = np.subtract(lines, self.background, dtype=np.float32, order="C")
+        if self.resampler is None:
+            return np.asarray(bare * self.factor)
+        fringes = np.empty(bare.shape, self.factor.dtype)
+        _resample(bare, *self.resampler, self.factor, fringes)
         return fringes
 
     def _fill(self, lines: Array, out: Floats) -> None:
@@ -157,11 +179,6 @@ class Reconstructor:
     def __call__(self, spectra: Array, progress: Progress = SILENT) -> Floats:
         """Return the float32 dB A-lines of spectra that lie along the last axis."""
         samples = len(self.background)
-        if spectra.shape[-1] != samples:
-            raise OctclfError(
-                f"The background has {samples} samples, and a spectrum has {spectra.shape[-1]}. "
-                "Choose a background that was recorded with these spectra."
-            )
         lines = spectra.reshape(-1, samples)
         out = np.empty((len(lines), samples // 2), np.float32)
         batches = blocks(len(lines), max(_BATCH_SAMPLES // samples, 1))
@@ -189,7 +206,7 @@ def reconstruct(
     settings
         The dispersion to undo, and the window.
     background
-        One spectrum to subtract from all. By default, the source's smooth envelope.
+        One spectrum, recorded without a sample; see ``fit_background``.
     chirp
         Each camera pixel's place on an even wavenumber grid. Without it, spectra are linear in k.
 
@@ -198,5 +215,4 @@ def reconstruct(
     numpy.ndarray
         float32 dB, with half as many depths as the spectrum has samples.
     """
-    background = source_envelope(spectra) if background is None else background
-    return Reconstructor.of(background, settings, chirp)(spectra)
+    return Reconstructor.of(fit_background(spectra, background), settings, chirp)(spectra)

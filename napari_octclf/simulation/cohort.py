@@ -16,20 +16,30 @@ from napari_octclf.io.annotations.annotation import Annotation
 from napari_octclf.io.annotations.geojson import write_geojson
 from napari_octclf.io.tables import write_table
 from napari_octclf.io.writers import write_map, write_scan
+from napari_octclf.registration.transform import Transform
 from napari_octclf.simulation.anatomy import Lesion
-from napari_octclf.simulation.specimens import TINY, Scanner, SimulatedSpecimen, simulate_specimen
+from napari_octclf.simulation.specimens import (
+    DEMO,
+    TINY,
+    Scanner,
+    SimulatedSpecimen,
+    simulate_specimen,
+)
 from napari_octclf.simulation.tissues import (
     BENIGN,
     CLEAR_CELL,
     DIAGNOSES,
     ENDOMETRIOID,
+    FOREIGN,
     HEALTHY,
     HGS,
     MALIGNANT,
     TISSUES,
 )
+from napari_octclf.study.placement import carry
 
 REGION_UM = 1950.0
+SPECIMEN_NAME, SCANNER_NAME = "Simulated block", "Simulator"
 _COLUMNS = ("patient", "specimen", "scan", "label", "regions", "slide", "scanner", "simulated")
 
 
@@ -46,8 +56,7 @@ class Cohort:
     unlabelled
         For each unlabelled patient, the lesions in an otherwise healthy tube.
     slides
-        Whether H&E pictures are written. A manifest's regions would then lie on the slide, so a
-        cohort has either ``regions`` or ``slides``.
+        Whether H&E pictures are written. A manifest's regions then lie on the slide.
     """
 
     patients: Mapping[str, int]
@@ -56,10 +65,6 @@ class Cohort:
     unlabelled: Sequence[Sequence[Lesion]] = ()
     slides: bool = False
     fills_field: bool = False
-
-    def __post_init__(self) -> None:
-        if self.regions and self.slides:
-            raise ValueError("a cohort has either regions or slides")
 
 
 MIXED = (
@@ -70,8 +75,15 @@ MIXED = (
 TINY_COHORT = Cohort({HEALTHY: 4, HGS: 4}, unlabelled=MIXED[:1])
 SAMPLE_COHORT = Cohort(
     dict.fromkeys(DIAGNOSES, 4),
-    replace(TINY, shape=(112, 112, 44), pixel_um=38.0, depth_step_um=22.0, slide_pixel_um=11.0),
+    replace(TINY, shape=(96, 96, 42), pixel_um=44.0, depth_step_um=22.0, slide_pixel_um=11.0),
     unlabelled=MIXED[:2],
+    slides=True,
+)
+DEMO_COHORT = Cohort(
+    {HEALTHY: 6, HGS: 5, ENDOMETRIOID: 5, CLEAR_CELL: 5},
+    DEMO,
+    regions={HEALTHY: 24, HGS: 20, ENDOMETRIOID: 20, CLEAR_CELL: 20},
+    unlabelled=(*MIXED, (Lesion(HGS, 2000, (0.68, 0.36)), Lesion(FOREIGN, 2200, (0.3, 0.66)))),
     slides=True,
 )
 PAPER_COHORT = Cohort(
@@ -82,6 +94,13 @@ PAPER_COHORT = Cohort(
 SCATTERING_COHORT = Cohort(
     {BENIGN: 8, MALIGNANT: 8}, Scanner((72, 72, 128), 30.0, 8.0, averages=1), fills_field=True
 )
+COHORTS = {
+    "demo": DEMO_COHORT,
+    "tiny": TINY_COHORT,
+    "sample": SAMPLE_COHORT,
+    "paper": PAPER_COHORT,
+    "scattering": SCATTERING_COHORT,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +111,14 @@ class SimulatedPatient:
     label: str | None
     specimen: SimulatedSpecimen
     regions: int = 0
+
+    @property
+    def scan_file(self) -> str:
+        return f"scans/{self.name}_simulated.ome.tif"
+
+    @property
+    def slide_file(self) -> str:
+        return f"slides/{self.name}_simulated_HE.ome.tif"
 
 
 def enrol(cohort: Cohort, seed: int = 0) -> list[SimulatedPatient]:
@@ -138,10 +165,18 @@ def true_landmarks(specimen: SimulatedSpecimen) -> Floats:
     return np.hstack([points, specimen.slide.to_scan(points)])
 
 
-def _write_slide(folder: Path, patient: SimulatedPatient) -> str:
-    specimen, name = patient.specimen, f"slides/{patient.name}_simulated_HE.ome.tif"
+def true_transform(specimen: SimulatedSpecimen) -> Transform:
+    """Return the alignment that passes through the true landmarks."""
+    on_slide, on_scan = np.hsplit(true_landmarks(specimen), 2)
+    matrix = specimen.slide.matrix
+    unbent = on_slide @ matrix[:, :2].T + matrix[:, 2]
+    return Transform.of(matrix, np.hstack([on_scan, unbent - on_scan]))
+
+
+def _write_slide(folder: Path, patient: SimulatedPatient) -> None:
+    specimen = patient.specimen
     size = dict.fromkeys(("PhysicalSizeX", "PhysicalSizeY"), specimen.slide.pixel_um)
-    with writing(folder / name) as draft:
+    with writing(folder / patient.slide_file) as draft:
         # A copy is stained, so that the cohort does not keep every picture in memory.
         picture = replace(specimen).picture
         tifffile.imwrite(draft, picture, compression="jpeg", tile=(256, 256), metadata=size)
@@ -150,20 +185,28 @@ def _write_slide(folder: Path, patient: SimulatedPatient) -> str:
         ["slide_x", "slide_y", "scan_x", "scan_y"],
         true_landmarks(specimen).round(3).tolist(),
     )
+
+
+def _write_regions(folder: Path, patient: SimulatedPatient, on_slide: bool) -> str:
+    name = f"regions/{patient.name}_simulated.geojson"
+    squares = square_regions(patient.specimen, patient.regions)
+    if on_slide:
+        squares = [carry(square, true_transform(patient.specimen).to_slide) for square in squares]
+    write_geojson(folder / name, [Annotation(square, patient.label) for square in squares])
     return name
 
 
 def _write_patient(folder: Path, patient: SimulatedPatient, slides: bool) -> list[str]:
-    specimen, scan, regions = patient.specimen, f"scans/{patient.name}_simulated.ome.tif", ""
-    write_scan(folder / scan, specimen.acquire())
-    write_map(folder / f"truth/{patient.name}_simulated_tissue.tif", specimen.truth)
-    if patient.regions:
-        regions = f"regions/{patient.name}_simulated.geojson"
-        squares = square_regions(specimen, patient.regions)
-        write_geojson(folder / regions, [Annotation(box, patient.label) for box in squares])
-    slide = _write_slide(folder, patient) if slides else ""
-    label = patient.label or ""
-    return [patient.name, "Simulated block", scan, label, regions, slide, "Simulator", "yes"]
+    """Write one patient's files, and return the manifest's row."""
+    write_scan(folder / patient.scan_file, patient.specimen.acquire())
+    write_map(folder / f"truth/{patient.name}_simulated_tissue.tif", patient.specimen.truth)
+    if slides:
+        _write_slide(folder, patient)
+    regions = _write_regions(folder, patient, slides) if patient.regions else ""
+    label, slide = patient.label or "", patient.slide_file if slides else ""
+    return [
+        patient.name, SPECIMEN_NAME, patient.scan_file, label, regions, slide, SCANNER_NAME, "yes"
+    ]  # fmt: skip
 
 
 def write_patients(
