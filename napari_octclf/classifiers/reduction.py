@@ -67,7 +67,8 @@ class VectorClassifier(Classifier):
             reduced = reduced @ reduction["axes"]
         progress.check()
         inner = replace(training, features=reduced.astype(np.float64), names=())
-        return reduction | self.learn(inner, progress)
+        weights = reduction | self.learn(inner, progress)
+        return {name: np.ascontiguousarray(array) for name, array in weights.items()}
 
     def predict(self, weights: Weights, features: Array) -> Floats:
         from scipy.special import softmax
@@ -134,7 +135,7 @@ def linear_weights(slopes: Floats, offsets: Floats) -> Weights:
     """Store scikit-learn's ``coef_`` and ``intercept_`` with a column for each class."""
     if len(slopes) == 1:
         slopes, offsets = slopes * [[-0.5], [0.5]], offsets * [-0.5, 0.5]
-    return {"slopes": np.ascontiguousarray(slopes.T), "offsets": offsets}
+    return {"slopes": slopes.T, "offsets": offsets}
 
 
 def linear_scores(weights: Weights, reduced: Floats) -> Floats:

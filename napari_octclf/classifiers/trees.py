@@ -73,7 +73,7 @@ class BoostedTrees(VectorClassifier):
         children = np.where(children < 0, own, children + np.repeat(roots, sizes)[:, None])
         return {
             "roots": roots.reshape(estimators.shape),
-            "children": np.ascontiguousarray(children),
+            "children": children,
             "feature": np.concatenate([tree.feature for tree in trees]).clip(0),
             "threshold": np.concatenate([tree.threshold for tree in trees]),
             "value": self.learning_rate * np.concatenate([tree.value.ravel() for tree in trees]),

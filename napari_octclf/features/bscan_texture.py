@@ -57,9 +57,8 @@ class BscanTexture(Extractor):
         return ["entropy", "local SD", "homogeneity", "coarseness", fading]
 
     def extract(self, picture: Picture, windows: Windows, progress: Progress = SILENT) -> Array:
-        per_row = 1.0
-        if picture.calibrated and picture.pixel_um:
-            per_row = -1000 / picture.pixel_um[0] / _DB_PER_NEPER
+        row_um = picture.pixel_um[0] if picture.pixel_um else picture.slice_um
+        per_row = -1000 / row_um / _DB_PER_NEPER if picture.calibrated and row_um else 1.0
 
         def describe(index: int) -> list[float]:
             box = windows.box(index)

@@ -1,0 +1,188 @@
+"""What holds for every classifier of feature vectors, and each one against scikit-learn."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.numpy import load, save
+from sklearn.datasets import make_classification
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+
+from napari_octclf.classifiers.base import TrainingSet
+from napari_octclf.classifiers.lda import Lda
+from napari_octclf.classifiers.logistic import Logistic
+from napari_octclf.classifiers.mlp import SmallNetwork
+from napari_octclf.classifiers.reduction import principal_axes
+from napari_octclf.classifiers.rvm import Rvm
+from napari_octclf.classifiers.svm import Svm, SvmOrLda
+from napari_octclf.classifiers.trees import BoostedTrees
+from napari_octclf.core.errors import Cancelled, OctclfError
+from napari_octclf.core.progress import Progress
+
+CLASSIFIERS = [Svm(), Lda(), SvmOrLda(), Logistic(), Rvm(), BoostedTrees(rounds=30), SmallNetwork()]
+each_classifier = pytest.mark.parametrize("classifier", CLASSIFIERS, ids=lambda part: part.name)
+two_and_more = pytest.mark.parametrize("classes", [2, 3])
+
+
+def training_set(features, labels, weights=None, names=()):
+    labels = np.asarray(labels)
+    weights = np.ones(len(labels)) if weights is None else np.asarray(weights)
+    features = np.asarray(features, np.float32)
+    return TrainingSet(features, labels, np.arange(len(labels)), weights, labels.max() + 1, names)
+
+
+def overlapping(classes, weighted=True):
+    features, labels = make_classification(
+        120, 8, n_informative=5, n_redundant=0, n_classes=classes, random_state=0
+    )
+    weights = np.random.default_rng(0).uniform(0.2, 1.8, 120) if weighted else None
+    return training_set(features * np.logspace(-2, 2, 8), labels, weights)
+
+
+def fitted(classifier, training):
+    """Return the training set's probabilities, and its features as the classifier sees them."""
+    weights = classifier.fit(training)
+    reduced = classifier.reduce(weights, training.features).astype(float)
+    return classifier.predict(weights, training.features), reduced
+
+
+@each_classifier
+@two_and_more
+def test_new_windows_are_recognised_from_stored_arrays(classifier, classes):
+    rng, labels = np.random.default_rng(0), np.arange(60) % classes
+    centres = rng.normal(0, 1, (classes, 200))
+    features, unseen = centres[labels] + rng.normal(0, 1, (2, 60, 200))
+    weights = classifier.fit(training_set(features, labels))
+    probabilities = classifier.predict(load(save(weights)), unseen.astype(np.float32))
+    assert (probabilities.argmax(axis=1) == labels).mean() > 0.9
+    again = classifier.fit(training_set(features, labels))
+    np.testing.assert_array_equal(classifier.predict(again, unseen), probabilities)
+
+
+@each_classifier
+@two_and_more
+def test_one_window_of_each_class_is_enough(classifier, classes):
+    features = np.random.default_rng(0).normal(size=(classes, 40))
+    features[:, :5] = 7
+    probabilities, _ = fitted(classifier, training_set(features, range(classes)))
+    assert probabilities.argmax(axis=1).tolist() == list(range(classes))
+
+
+@each_classifier
+def test_windows_that_are_all_alike_follow_their_weights(classifier):
+    labels = np.arange(40) < 10
+    training = training_set(np.ones((40, 3)), labels.astype(int), np.where(labels, 3, 1 / 3))
+    probabilities, _ = fitted(classifier, training)
+    assert probabilities[:, 1] == pytest.approx(0.75, abs=0.05)
+
+
+@each_classifier
+@settings(max_examples=6)
+@given(st.integers(3, 12), st.integers(1, 30), st.sampled_from([1e-20, 1, 1e15]), st.booleans())
+def test_probabilities_are_always_valid(classifier, count, width, scale, standardise):
+    rng = np.random.default_rng(count)
+    training = training_set(scale * rng.integers(0, 3, (count, width)), np.arange(count) % 3)
+    classifier = classifier.but(standardise=standardise)
+    probabilities = classifier.predict(classifier.fit(training), 100 * training.features)
+    assert probabilities.min() >= 0
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
+
+
+@each_classifier
+def test_cancel_stops_a_fit(classifier):
+    progress = Progress()
+    progress.stop.set()
+    with pytest.raises(Cancelled):
+        classifier.fit(overlapping(2), progress)
+
+
+@two_and_more
+def test_svm_equals_scikit_learn(classes):
+    training = overlapping(classes)
+    probabilities, reduced = fitted(Svm(cost=2), training)
+    model = LinearSVC(C=2).fit(reduced, training.labels, training.weights)
+    scores = model.decision_function(reduced)
+    margins = scores if classes == 2 else scores[:, 1] - scores[:, 0]
+    odds = np.log(probabilities[:, 1] / probabilities[:, 0])
+    np.testing.assert_allclose(odds, 2 * margins, atol=5e-3)
+
+
+@two_and_more
+def test_lda_equals_scikit_learn_on_repeated_windows(classes):
+    repeats = np.arange(120) % 3 + 1
+    training = replace(overlapping(classes), weights=repeats / 2)
+    probabilities, reduced = fitted(Lda(shrinkage=0.2), training)
+    model = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.2)
+    model.fit(reduced.repeat(repeats, axis=0), training.labels.repeat(repeats))
+    np.testing.assert_allclose(probabilities, model.predict_proba(reduced), atol=1e-6)
+
+
+@two_and_more
+def test_the_papers_rule(classes):
+    training = overlapping(classes)
+    expected, _ = fitted(Svm() if classes == 2 else Lda(), training)
+    np.testing.assert_array_equal(fitted(SvmOrLda(), training)[0], expected)
+
+
+@two_and_more
+def test_logistic_equals_scikit_learn_from_the_raw_features(classes):
+    training = overlapping(classes)
+    scaler = StandardScaler().fit(training.features, sample_weight=training.weights)
+    scaled = scaler.transform(training.features)
+    model = LogisticRegression(C=4 / 8, tol=1e-8).fit(scaled, training.labels, training.weights)
+    probabilities, _ = fitted(Logistic(cost=4), training)
+    np.testing.assert_allclose(probabilities, model.predict_proba(scaled), atol=5e-3)
+
+
+@two_and_more
+def test_trees_equal_scikit_learn(classes):
+    training = overlapping(classes)
+    probabilities, reduced = fitted(BoostedTrees(rounds=10, learning_rate=0.1), training)
+    model = GradientBoostingClassifier(
+        n_estimators=10, max_features="sqrt", init="zero", random_state=0
+    ).fit(reduced, training.labels, training.weights)
+    np.testing.assert_allclose(probabilities, model.predict_proba(reduced), atol=1e-9)
+
+
+@two_and_more
+@pytest.mark.filterwarnings("ignore:Stochastic Optimizer")
+def test_network_equals_scikit_learn(classes):
+    training = overlapping(classes)
+    probabilities, reduced = fitted(SmallNetwork(epochs=8, penalty=0.1), training)
+    model = MLPClassifier((32,), alpha=0.1, learning_rate_init=0.02, max_iter=8, random_state=0)
+    model.fit(reduced, training.labels, training.weights)
+    np.testing.assert_allclose(probabilities, model.predict_proba(reduced), atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(60, 10), (12, 80)])
+@pytest.mark.parametrize("percent", [80, 99.99])
+def test_weighted_pca_equals_scikit_learn_on_repeated_windows(shape, percent):
+    features = np.random.default_rng(0).normal(size=shape) * np.logspace(0, -1, shape[1])
+    repeats = np.arange(shape[0]) % 3 + 1
+    model = PCA(percent / 100).fit(features.repeat(repeats, axis=0))
+    axes = principal_axes(features - model.mean_, repeats, percent)
+    np.testing.assert_allclose(np.abs(axes), np.abs(model.components_.T), atol=1e-8)
+
+
+def test_spearman_selection_keeps_the_better_of_two_features_that_rise_together():
+    rng, labels = np.random.default_rng(0), np.arange(200) % 2
+    signal = 2 * labels + rng.normal(size=200)
+    echo, other = np.exp(-signal + rng.normal(size=200)), rng.normal(size=200)
+    training = training_set(np.transpose([echo, np.ones(200), signal, other]), labels)
+    assert Logistic(spearman_limit=0.5).fit(training)["columns"].tolist() == [2, 3]
+    assert Logistic(spearman_limit=0.95).fit(training)["columns"].tolist() == [0, 2, 3]
+
+
+def test_features_are_chosen_by_name():
+    training = training_set(np.eye(3), [0, 1, 1], names=("mean", "variance", "entropy"))
+    assert Logistic(only=" Entropy,mean, ").fit(training)["columns"].tolist() == [0, 2]
+    with pytest.raises(OctclfError, match=r"no feature called 'median'.*mean, variance, entropy"):
+        Logistic(only="mean, median").fit(training)
