@@ -1,0 +1,139 @@
+"""Which of an array's axes is depth, and what follows for its size and spacing."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from napari_octclf.core.arrays import Array, LazyArray
+from napari_octclf.core.description import ScanDescription, Spacing
+from napari_octclf.core.errors import MissingInfoError
+from napari_octclf.io.lazy import Squeezed
+from napari_octclf.io.stored import StoredArray, reading, sized
+from napari_octclf.io.volume import plain_values
+
+_HOW = "(--axes, or the column 'axes')"
+# In OCT, mean brightness changes along depth many times more than along the other axes.
+_CLEAR_RATIO = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Arranged:
+    """A stored array whose axes are settled. ``data`` has ``axes``, and then perhaps colour."""
+
+    data: LazyArray
+    axes: str
+    description: ScanDescription
+    notes: tuple[str, ...]
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The scan's (y, x, z)."""
+        y, x, z = (self.data.shape[self.axes.index(a)] if a in self.axes else 1 for a in "yxz")
+        return (y, x, z)
+
+
+def spatial_shape(stored: StoredArray, axes: str | None = None) -> tuple[int, ...]:
+    """Return an array's shape without its colour axis."""
+    shape = stored.data.shape
+    colour = stored.colour
+    if colour is None:
+        expected = len(axes) if axes else 2
+        colour = shape[-1] in (3, 4) and len(shape) > expected
+    return shape[:-1] if colour else shape
+
+
+def arrange(path: Path, stored: StoredArray, wanted: ScanDescription) -> Arranged:
+    """Settle an array's axes from the user's word and the file's."""
+    stated = wanted.axes or stored.said.axes
+    shape = spatial_shape(stored, stated)
+    if 1 in shape and len(shape) > len(stated or "yx"):
+        stored = _squeezed(stored)
+        shape = spatial_shape(stored, stated)
+    axes, notes = (wanted.axes, ()) if wanted.axes else _unstated_axes(path, stored, shape, wanted)
+    if len(shape) == 2 and len(axes) == 3 and axes[0] != "x":
+        # A stack of one page is saved as a plain image.
+        axes = axes[1:] if "x" in axes[1:] else axes
+    if len(axes) != len(shape):
+        raise MissingInfoError(
+            f"{path} holds an array of {sized(shape)}, which the axes '{axes}' do not fit. "
+            f"{_choices(shape)} {_HOW}.",
+            ("axes",),
+        )
+    steps = dict(zip(axes, stored.steps_um, strict=False))
+    if stored.z_in_tissue and wanted.refractive_index and (step := steps.get("z")):
+        steps["z"] = step * wanted.refractive_index
+    said = stored.said.but(spacing=Spacing(**{**dict(stored.said.spacing), **steps}))
+    description = wanted.over(said).but(axes=axes)
+    return Arranged(stored.data, axes, description, (*stored.notes, *notes))
+
+
+def _squeezed(stored: StoredArray) -> StoredArray:
+    data = stored.data
+    pairs = zip(stored.steps_um, data.shape, strict=False)
+    return replace(
+        stored,
+        data=data.squeeze() if isinstance(data, np.ndarray) else Squeezed(data),
+        steps_um=tuple(step for step, length in pairs if length > 1),
+    )
+
+
+def _choices(shape: tuple[int, ...]) -> str:
+    if len(shape) == 2:
+        return "Give zx for a B-scan or yx for an en-face image"
+    if len(shape) == 3:
+        return (
+            "Give yzx for a stack of B-scans, zyx for a stack of en-face slices, or another order"
+        )
+    return "Save one channel and one time point, with two or three axes, and name those"
+
+
+def _unstated_axes(
+    path: Path, stored: StoredArray, shape: tuple[int, ...], wanted: ScanDescription
+) -> tuple[str, tuple[str, ...]]:
+    axes = stored.said.axes
+    if axes is not None and not stored.z_is_nominal:
+        return axes, ()
+    if len(shape) == 2:
+        if wanted.spacing.z is not None and wanted.spacing.y is None:
+            return "zx", (f"{path.name} was read as a B-scan, as its z spacing was given.",)
+        return "yx", (
+            f"{path.name} was read as an en-face image. If it is a B-scan, give its axes as zx.",
+        )
+    if axes is None or len(shape) != 3:
+        raise MissingInfoError(
+            f"{path} holds an array of {sized(shape)} and does not say which axis is depth. "
+            f"{_choices(shape)} {_HOW}.",
+            ("axes",),
+        )
+    depth = likely_depth_axis(path, stored.data)
+    if depth not in (None, axes.index("z")):
+        raise MissingInfoError(
+            f"{path} names its axes {axes}, but its brightness changes with another axis as it "
+            f"would with depth. {_choices(shape)} {_HOW}.",
+            ("axes",),
+        )
+    return axes, (
+        f"{path.name} names its axes {axes}, and z was taken as depth. If its slices are "
+        "B-scans, give its axes.",
+    )
+
+
+def likely_depth_axis(path: Path, data: LazyArray) -> int | None:
+    """Return the axis of a volume along which brightness changes far the most, if there is one."""
+    steps = [
+        max(1, length // count) for length, count in zip(data.shape, (12, 64, 64), strict=False)
+    ]
+    with reading(path):
+        sample = plain_values(data[tuple(slice(None, None, s) for s in steps)], len(data.shape) > 3)
+    values = np.nan_to_num(sample.astype(np.float64), posinf=0, neginf=0)
+    values /= np.abs(values).max() or 1.0
+    spreads = [_profile(values, axis).std() for axis in range(3)]
+    second, first = np.argsort(spreads)[-2:]
+    clear = spreads[first] > max(_CLEAR_RATIO * spreads[second], 0.3 * values.std())
+    return int(first) if clear and min(data.shape[:3]) > 1 and data.shape[first] >= 32 else None
+
+
+def _profile(values: Array, axis: int) -> Array:
+    profile: Array = values.mean(tuple(other for other in range(3) if other != axis))
+    return profile

@@ -1,0 +1,74 @@
+"""Telling whether two files, or two scans, are the same."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.core.records import content_key
+from napari_octclf.core.scan import Scan
+from napari_octclf.io.stored import reading
+
+_PIECE_BYTES = 2**23
+_SAMPLED_BSCANS = 5
+_ZARR_FILES = (".zarray", ".zattrs", ".zgroup")
+
+
+def is_stray(path: Path) -> bool:
+    """Whether a file is one that operating systems and editors leave in folders."""
+    name = path.name.lower()
+    hidden = name.startswith((".", "~$")) and name not in _ZARR_FILES
+    return hidden or name in ("thumbs.db", "desktop.ini", "__macosx")
+
+
+def _files(path: Path) -> dict[str, Path]:
+    """Return a file, or the files of a folder by their names within it."""
+    if not path.is_dir():
+        return {"": path}
+    found = (file for file in path.rglob("*") if file.is_file() and not is_stray(file))
+    return dict(sorted((file.relative_to(path).as_posix(), file) for file in found))
+
+
+def stamp(path: Path) -> str:
+    """Return a key of a file's or folder's size and time, which costs no reading."""
+    with reading(path):
+        statuses = {name: file.stat() for name, file in _files(path).items()}
+    return content_key([(name, s.st_size, s.st_mtime_ns) for name, s in statuses.items()])
+
+
+def fingerprint(path: Path, progress: Progress = SILENT) -> str:
+    """Return a key of all of a file's or folder's content, whatever it is called."""
+    digest = hashlib.sha256()
+    with reading(path):
+        files = _files(path)
+        total, done = sum(file.stat().st_size for file in files.values()), 0
+        for name, file in files.items():
+            digest.update(name.encode("utf-8", "surrogateescape"))
+            with file.open("rb") as stream:
+                while piece := stream.read(_PIECE_BYTES):
+                    digest.update(piece)
+                    done += len(piece)
+                    progress.report(done / max(total, done))
+    return digest.hexdigest()[:32]
+
+
+def pixel_key(scan: Scan) -> str:
+    """Return a key that a scan keeps in any lossless format, number type or axis order.
+
+    Of a volume it covers a few B-scans, so two volumes with one key still need comparing.
+    """
+    digest = hashlib.sha256()
+    if scan.plane is None:
+        rows = np.unique(np.linspace(0, scan.shape[0] - 1, _SAMPLED_BSCANS + 2).astype(int))
+        planes = [scan.block(slice(row, row + 1)) for row in rows]
+    else:
+        planes = [np.asarray(scan.data).squeeze()]
+        if scan.shape[2] > 1:
+            # Rows first, as an en-face image has them, in case one copy was read as the other.
+            planes = [planes[0].T]
+    for plane in planes:
+        digest.update(repr(plane.shape).encode())
+        with np.errstate(over="ignore"):
+            digest.update(np.ascontiguousarray(plane, "<f4").data)
+    return digest.hexdigest()[:32]

@@ -1,0 +1,113 @@
+"""Which reader opens which file. Content decides, since extensions are often wrong."""
+
+from importlib import import_module
+from pathlib import Path
+
+from napari_octclf.core.description import ScanDescription
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.io.stored import (
+    MAX_IMAGE_PIXELS,
+    MAX_SCAN_BYTES,
+    StoredArray,
+    byte_count,
+    damaged,
+    reading,
+    sized,
+)
+
+IMAGE_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".png", ".jpg", ".jpeg", ".bmp")
+SLICE_SUFFIXES = (*IMAGE_SUFFIXES, ".dcm", ".dicom", ".npy")
+BINARY_SUFFIXES = (".bin", ".raw", ".dat", ".data", ".img")
+SCAN_SUFFIXES = (
+    *SLICE_SUFFIXES,
+    *(".npz", ".mat", ".h5", ".hdf5", ".hdf", ".nii", ".nii.gz", ".oct", ".zarr"),
+    *BINARY_SUFFIXES,
+)
+
+# A module of this package, the place of a signature in the file, and the signatures.
+_SIGNATURES = (
+    ("dicom", 128, (b"DICM",)),
+    ("tiff", 0, (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),
+    ("picture", 0, (b"\x89PNG", b"\xff\xd8\xff")),
+    ("npy", 0, (b"\x93NUMPY",)),
+    ("hdf5", 0, (b"\x89HDF", b"MATLAB 7.3")),
+    ("matlab", 0, (b"MATLAB 5",)),
+    ("nifti", 344, (b"n+1\0",)),
+    ("nifti", 4, (b"n+2\0",)),
+)
+# Formats that have no signature, or share one.
+_SUFFIXES = {
+    ".oct": "thorlabs",
+    ".npz": "npz",
+    ".nii.gz": "nifti",
+    ".bmp": "picture",
+    ".h5": "hdf5",
+    ".hdf5": "hdf5",
+}
+
+
+def open_stored(path: Path, wanted: ScanDescription) -> StoredArray:
+    """Read a file's header and check it. Pixels are read when they are asked for."""
+    with reading(path):
+        name = "binary" if wanted.layout is not None and path.is_file() else format_of(path)
+    # Only the library of this one format is imported.
+    reader = import_module(f"{__package__}.{name}")
+    with reading(path):
+        stored: StoredArray = reader.read(path, wanted)
+    _check(path, stored)
+    return stored
+
+
+def format_of(path: Path) -> str:
+    """Return the name of the module that reads a file or folder."""
+    if path.is_dir():
+        return folder_format(path) or "series"
+    if path.stat().st_size == 0:
+        raise OctclfError(f"{path} is empty. Copy or export it again.")
+    with path.open("rb") as file:
+        head = file.read(352)
+    for name, offset, signatures in _SIGNATURES:
+        if head.startswith(signatures, offset):
+            return name
+    lower = path.name.lower()
+    for suffix, name in _SUFFIXES.items():
+        if lower.endswith(suffix):
+            return name
+    if lower.endswith(BINARY_SUFFIXES):
+        return "binary"
+    if lower.endswith(SCAN_SUFFIXES):
+        raise damaged(path, f"it does not start as a {path.suffix} file does")
+    raise OctclfError(
+        f"{path} is not in a format that can be read as a scan. Export it as TIFF, PNG, NPY, MAT, "
+        "HDF5, NIfTI or DICOM. If it is bare numbers without a header, give its layout."
+    )
+
+
+def folder_format(folder: Path) -> str | None:
+    """Return the format of a folder that is a single file in all but name."""
+    if any((folder / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray")):
+        return "omezarr"
+    return "thorlabs" if (folder / "Header.xml").is_file() else None
+
+
+def _check(path: Path, stored: StoredArray) -> None:
+    shape, dtype = stored.data.shape, stored.data.dtype
+    if dtype.kind not in "buifc":
+        raise OctclfError(
+            f"{path} holds {dtype} values, not numbers. Choose another array or file."
+        )
+    long_axes = sorted(n for n in shape[: -1 if stored.colour else None] if n > 1)
+    if 0 in shape or len(long_axes) < 2:
+        raise OctclfError(
+            f"{path} holds an array of {sized(shape) or 'one value'}, which is no image or "
+            "volume. Choose another array or file."
+        )
+    if (
+        byte_count(shape, dtype) > MAX_SCAN_BYTES
+        or long_axes[-1] * long_axes[-2] > MAX_IMAGE_PIXELS
+    ):
+        raise OctclfError(
+            f"{path} claims a size of {sized(shape)}. The limit for a scan is "
+            f"{MAX_SCAN_BYTES // 2**30} GiB, and {MAX_IMAGE_PIXELS // 10**6} million pixels in one "
+            "plane. If it is a slide, add it as a slide; otherwise export it in parts."
+        )

@@ -1,0 +1,150 @@
+"""What every reader returns, and the checks that readers share."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from zipfile import ZipFile
+
+import numpy as np
+
+from napari_octclf.core.arrays import LazyArray
+from napari_octclf.core.description import ScanDescription
+from napari_octclf.core.errors import Cancelled, MissingInfoError, OctclfError
+
+GIB = 2**30
+MAX_SCAN_BYTES = 128 * GIB
+MAX_UNPACKED_BYTES = 8 * GIB
+MAX_IMAGE_PIXELS = 170_000_000
+
+_UM_PER_UNIT = {
+    "nm": 1e-3, "nanometer": 1e-3,
+    "um": 1.0, "\u03bcm": 1.0, "\\u00b5m": 1.0, "micron": 1.0, "micrometer": 1.0,
+    "mm": 1e3, "millimeter": 1e3,
+    "cm": 1e4, "centimeter": 1e4,
+    "m": 1e6, "meter": 1e6,
+}  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class StoredArray:
+    """An array as its file holds it, with what the file says about it.
+
+    Attributes
+    ----------
+    data
+        In file order, with colour last.
+    steps_um
+        µm per pixel along each axis in file order, colour aside; empty if the file gives none.
+    said
+        The rest of the file's word.
+    colour
+        Whether the last axis is colour; ``None`` where the format cannot say.
+    z_is_nominal
+        The format calls any stack's third axis z, so ``said.axes`` may not name the depth.
+    z_in_tissue
+        The depth step has been divided by a refractive index that the file does not give.
+    position
+        Of one slice of a series, its place, where the file knows it.
+    """
+
+    data: LazyArray
+    steps_um: tuple[float | None, ...] = ()
+    said: ScanDescription = field(default_factory=ScanDescription)
+    colour: bool | None = False
+    notes: tuple[str, ...] = ()
+    z_is_nominal: bool = False
+    z_in_tissue: bool = False
+    position: int | None = None
+
+
+class WhichArrayError(MissingInfoError):
+    """A file holds several arrays that could be the scan. ``choices`` has the shape of each."""
+
+    def __init__(self, message: str, choices: Mapping[str, tuple[int, ...]] | None = None) -> None:
+        super().__init__(message, ("array",))
+        self.choices = dict(choices or {})
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong while a file is parsed into a message that names the file."""
+    try:
+        yield
+    except (OctclfError, Cancelled):
+        raise
+    except FileNotFoundError as error:
+        raise OctclfError(f"{path} was not found. Check its name and folder.") from error
+    except PermissionError as error:
+        raise OctclfError(
+            f"You may not read {path}. Close programs that hold it, or check its permissions."
+        ) from error
+    except Exception as error:  # Format libraries raise every kind of exception on damaged files.
+        raise damaged(path, str(error)[:200] or type(error).__name__) from error
+
+
+def damaged(path: Path, cause: str) -> OctclfError:
+    return OctclfError(f"{path} is damaged or cut short ({cause}). Copy or export it again.")
+
+
+def sized(shape: tuple[int, ...]) -> str:
+    """Write a shape as people do."""
+    return " × ".join(map(str, shape))
+
+
+def byte_count(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> int:
+    return math.prod(map(int, shape)) * dtype.itemsize
+
+
+def check_holds(path: Path, claimed_bytes: int, held_bytes: int) -> None:
+    """Refuse a file whose header claims more than there is."""
+    if claimed_bytes > held_bytes:
+        raise damaged(path, f"its header claims {claimed_bytes:,} bytes and it has {held_bytes:,}")
+
+
+def check_unpacked(path: Path, size_bytes: int, limit_bytes: int = MAX_UNPACKED_BYTES) -> None:
+    """Refuse compressed content that would unpack past a limit."""
+    if size_bytes > limit_bytes:
+        raise OctclfError(
+            f"{path} would unpack to {size_bytes / GIB:,.2f} GiB, and the limit is "
+            f"{limit_bytes / GIB:g} GiB. If it really is that large, save it in parts or "
+            "without compression."
+        )
+
+
+def check_archive(path: Path, archive: ZipFile, limit_bytes: int = MAX_UNPACKED_BYTES) -> None:
+    """Refuse a zip that would unpack past a limit. ``zipfile`` never reads past a stated size."""
+    packed = (member for member in archive.infolist() if member.file_size > member.compress_size)
+    check_unpacked(path, sum(member.file_size for member in packed), limit_bytes)
+
+
+def length_um(value: float | str | None, unit: str | None) -> float | None:
+    """Return a length in µm, or ``None`` if it is not a positive number of a known unit."""
+    name = (unit or "").strip().casefold().removesuffix("s").replace("metre", "meter")
+    if value is None or name not in _UM_PER_UNIT:
+        return None
+    # Seven digits drop the noise of single precision and of fractions, so 0.005 mm is 5 µm.
+    length = float(f"{float(value) * _UM_PER_UNIT[name]:.7g}")
+    return length if 0 < length < math.inf else None
+
+
+def choose_array(path: Path, shapes: Mapping[str, tuple[int, ...]], wanted: str | None) -> str:
+    """Return the array that the user named, or the only one that could be an image."""
+    images = {name: shape for name, shape in shapes.items() if sum(n > 1 for n in shape) >= 2}
+    # A 4 × 4 matrix or a list of positions is no image, unless there is nothing else.
+    images = {name: s for name, s in images.items() if sum(n >= 8 for n in s) >= 2} or images
+    listed = ", ".join(f"{name} ({sized(shape)})" for name, shape in list(images.items())[:12])
+    if wanted is not None and wanted.strip("/") in shapes:
+        return wanted.strip("/")
+    if not images:
+        raise OctclfError(f"{path} holds no 2-D or 3-D array of numbers. Choose another file.")
+    if wanted is not None:
+        raise WhichArrayError(f"{path} has no array '{wanted}'. Choose from: {listed}.", images)
+    if len(images) > 1:
+        raise WhichArrayError(
+            f"{path} holds several arrays: {listed}. Say which is the scan "
+            "(--array, or the column 'array').",
+            images,
+        )
+    return next(iter(images))
