@@ -7,7 +7,8 @@ from napari_octclf.core.records import Record
 from napari_octclf.evaluation.calls import Calls
 from napari_octclf.evaluation.heldout import ClassInfo, RegionScore
 from napari_octclf.evaluation.intervals import Estimate, Statistic, difference
-from napari_octclf.evaluation.wording import Table, count, decimal, percent, signed
+from napari_octclf.evaluation.tables import Table
+from napari_octclf.evaluation.wording import count, decimal, percent, signed
 
 
 class Contender(Record):

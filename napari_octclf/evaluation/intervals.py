@@ -61,7 +61,10 @@ class Statistic:
         pull = _quantile(n) ** 2 / size
         half = np.sqrt(pull * p * (1 - p) + pull**2 / 4)
         low, high = (p + pull / 2 + np.array([-half, half])) / (1 + pull)
-        return Estimate(value=p, low=float(np.clip(low, 0, p)), high=float(np.clip(high, p, 1)))
+        # Wilson's interval is known to stop short where a single case goes the other way.
+        return Estimate(
+            value=p, low=low if size * p > 1 else 0, high=high if size * (1 - p) > 1 else 1
+        )
 
 
 def mean_statistic(

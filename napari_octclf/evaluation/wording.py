@@ -1,8 +1,6 @@
 """Figures in plain words, the same in the window, the reports and the command line."""
 
-from dataclasses import dataclass
-
-from napari_octclf.evaluation.figures import MEASURES, Figures, Level
+from napari_octclf.evaluation.figures import Figures, Level
 from napari_octclf.evaluation.intervals import Estimate
 
 TITLES = {
@@ -17,15 +15,6 @@ INTERVALS = (
     "would get on new ones like them."
 )
 UNKNOWN = "–"
-
-
-@dataclass(frozen=True)
-class Table:
-    """Text in rows and columns, ready to show. ``note`` explains it."""
-
-    header: tuple[str, ...]
-    rows: tuple[tuple[str, ...], ...]
-    note: str = ""
 
 
 def count(number: int, noun: str) -> str:
@@ -77,49 +66,6 @@ def describe(figures: Figures) -> list[str]:
             "They still count in these figures."
         )
     return lines
-
-
-def figure_table(figures: Figures) -> Table:
-    """Return every figure for regions and for patients."""
-    levels = {"Per region": figures.per_region}
-    notes = [INTERVALS]
-    if figures.per_patient:
-        levels["Per patient"] = figures.per_patient
-        notes.append(
-            f"Per patient, any {' or '.join(figures.positive)} region makes the patient positive."
-        )
-    else:
-        notes.append("Sensitivity and specificity are means over the classes.")
-    levels["Per patient and class"] = figures.per_patient_and_class
-    notes.append("Per patient and class, a patient's regions of one class get one joint call.")
-    columns = {name: [written(each, m) for m in MEASURES] for name, each in levels.items()}
-    if spreads := figures.over_repeats:
-        repeats = max(spread.repeats for spread in spreads.values())
-        columns[f"Mean ± standard error, {repeats} repeats"] = [
-            f"{s.mean:.3f} ± {s.standard_error:.3f}" if (s := spreads.get(m)) else UNKNOWN
-            for m in MEASURES
-        ]
-        notes.append("The standard error shows the effect of seed and split, not of patients.")
-    rows = zip((TITLES[measure] for measure in MEASURES), *columns.values(), strict=True)
-    return Table(("", *columns), tuple(rows), " ".join(notes))
-
-
-def class_table(figures: Figures) -> Table:
-    """Return each class's region-level figures against the rest."""
-    return Table(
-        ("Class", "Patients", "Sensitivity", "Specificity", "AUC"),
-        tuple(
-            (
-                c.name,
-                str(c.patients),
-                percent(c.sensitivity),
-                percent(c.specificity),
-                decimal(c.auc),
-            )
-            for c in figures.per_region.classes
-        ),
-        "Each class against all the others, per region.",
-    )
 
 
 def calibration_note(figures: Figures) -> str:

@@ -1,6 +1,7 @@
 from napari_octclf.evaluation import wording
 from napari_octclf.evaluation.figures import summarise
 from napari_octclf.evaluation.intervals import Estimate
+from napari_octclf.evaluation.tables import figure_table
 from tests.evaluation.cohorts import make_classes, make_scores
 
 
@@ -22,4 +23,4 @@ def test_sentences_and_table_give_the_figures_and_admit_doubt():
     for part in ("4 regions of 4 patients", "found 100%", "cleared 50%", "no call on 25%"):
         assert part in text
     assert "do not show that it does better than guessing" in text
-    assert [row[1][:4] for row in wording.figure_table(figures).rows if row[0] == "AUC"] == ["0.75"]
+    assert [row[1][:4] for row in figure_table(figures).rows if row[0] == "AUC"] == ["0.75"]

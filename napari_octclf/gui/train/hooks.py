@@ -1,0 +1,42 @@
+"""How other parts of the window take part in validating and training."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from qtpy.QtCore import QObject, Signal
+
+from napari_octclf.gui.workspace import Workspace
+
+if TYPE_CHECKING:
+    from napari_octclf.methods.method import Recipe
+
+Check = Callable[["Recipe", Callable[[], None]], object]
+
+
+class Hooks(QObject):
+    """``partial`` carries what a running job hands to ``progress.on_partial``.
+
+    Each of ``checks`` gets the recipe that is about to run, and a function to call, at once or
+    later, if it may.
+    """
+
+    started = Signal()
+    ended = Signal()
+    partial = Signal(object)
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.checks: list[Check] = []
+
+    def clear(self, recipe: "Recipe", start: Callable[[], None], first: int = 0) -> None:
+        """Call ``start`` once every check has agreed."""
+        if first == len(self.checks):
+            start()
+        else:
+            self.checks[first](recipe, lambda: self.clear(recipe, start, first + 1))
+
+
+def hooks(workspace: Workspace) -> Hooks:
+    """Return the workspace's hooks, whichever part asks first."""
+    found: Hooks | None = workspace.findChild(Hooks)
+    return found or Hooks(workspace)

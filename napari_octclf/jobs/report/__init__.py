@@ -1,0 +1,1 @@
+"""Reports, each one self-contained HTML file."""
