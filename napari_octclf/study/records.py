@@ -54,13 +54,17 @@ class Source(Record):
 
 
 class ScanRecord(Entity):
-    """A scan. ``description`` is complete enough to read the file again; ``shape`` is (y, x, z)."""
+    """A scan. ``description`` is complete enough to read the file again; ``shape`` is (y, x, z).
+
+    ``pixel_key`` is the same for the same pixels, whatever file holds them.
+    """
 
     specimen_id: int
     name: str
     source: Source
     description: ScanDescription
     shape: tuple[int, int, int]
+    pixel_key: str = ""
     colour: bool = False
     scanner: str | None = None
     preparation: str | None = None
@@ -71,6 +75,11 @@ class ScanRecord(Entity):
     def plane(self) -> Plane | None:
         """The plane of a single image, or ``None`` for a volume."""
         return flat_plane(self.shape)
+
+    @property
+    def identity(self) -> str:
+        """What this scan is known again by, in another study or under another name."""
+        return self.pixel_key or self.source.fingerprint
 
 
 class SlideRecord(Entity):

@@ -1,0 +1,102 @@
+"""What to tell apart, and how to test it."""
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.records import Record
+from napari_octclf.evaluation.heldout import ClassInfo
+from napari_octclf.evaluation.splits import Protocol
+from napari_octclf.study.edit import name_key
+from napari_octclf.study.records import TissueClass
+from napari_octclf.study.state import State
+
+TWO_THIRDS_SPLITS = 100
+
+
+class Group(Record):
+    """Some of a study's classes, which a model treats as one."""
+
+    name: str
+    class_ids: tuple[int, ...]
+
+
+class Plan(Record):
+    """How a recipe is trained and validated. With no ``groups``, each class stands for itself."""
+
+    groups: tuple[Group, ...] = ()
+    protocol: Protocol = Field(
+        default="default",
+        title="Split",
+        description="By default one patient is left out at a time; above 50 patients, a tenth.",
+    )
+    repeats: int | None = Field(
+        default=None,
+        ge=1,
+        le=1000,
+        title="Repeats",
+        description="Runs with other seeds. Unset: one, or 100 splits for two-thirds.",
+    )
+    sensitivity: float | None = Field(
+        default=None,
+        ge=0.5,
+        le=1,
+        title="Sensitivity to aim for",
+        description="Sets the threshold in training, such as 0.95. Unset: the likeliest class.",
+    )
+    score_proposed: bool = Field(
+        default=False,
+        title="Score model-proposed regions",
+        description="A model chose these regions, so scoring them flatters it.",
+    )
+    training_share: float = Field(
+        default=1,
+        gt=0,
+        le=1,
+        title="Share of training patients",
+        description="Below 1, each fold learns from fewer patients, as for a learning curve.",
+    )
+    seed: int = Field(default=0, ge=0, title="Seed")
+
+    @property
+    def n_repeats(self) -> int:
+        return self.repeats or (TWO_THIRDS_SPLITS if self.protocol == "two-thirds" else 1)
+
+
+DEFAULT_PLAN = Plan()
+
+
+def class_named(state: State, name: str) -> TissueClass:
+    """Return one of a study's diagnoses."""
+    for tissue in state.diagnoses:
+        if name_key(tissue.name) == name_key(name):
+            return tissue
+    known = ", ".join(tissue.name for tissue in state.diagnoses) or "none yet"
+    raise OctclfError(f"The study has no class called '{name}'. Its classes are: {known}.")
+
+
+def group_of(state: State, name: str, class_names: Sequence[str]) -> Group:
+    """Return a group of classes given by name."""
+    return Group(name=name, class_ids=tuple(class_named(state, each).id for each in class_names))
+
+
+def settle_groups(state: State, groups: Sequence[Group]) -> tuple[Group, ...]:
+    """Return the groups that a plan means for a study as it now is."""
+    if not groups:
+        used = {region.class_id for region in state.regions.values()}
+        return tuple(Group(name=c.name, class_ids=(c.id,)) for c in state.diagnoses if c.id in used)
+    members = [class_id for group in groups for class_id in group.class_ids]
+    if not set(members) <= {tissue.id for tissue in state.diagnoses}:
+        raise OctclfError("A class in this grouping has been merged or removed. Choose it again.")
+    names = {name_key(group.name) for group in groups}
+    if len(set(members)) < len(members) or len(names) < len(groups):
+        raise OctclfError("A class or a name occurs in two groups. Use each only once.")
+    return tuple(groups)
+
+
+def class_info(state: State, group: Group) -> ClassInfo:
+    """Return how a group shows. It takes its first class's colour."""
+    members = [state.classes[class_id] for class_id in group.class_ids]
+    suspicious = any(tissue.suspicious for tissue in members)
+    return ClassInfo(name=group.name, colour=members[0].colour, suspicious=suspicious)

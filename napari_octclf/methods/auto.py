@@ -1,0 +1,38 @@
+"""The methods that ``auto`` tries. They depend on the kind of scan, never on the labels."""
+
+from collections.abc import Sequence
+
+from napari_octclf.classifiers.logistic import Logistic
+from napari_octclf.core.scan import Plane
+from napari_octclf.features.haralick import Haralick
+from napari_octclf.methods.frame import Frame
+from napari_octclf.methods.method import Method
+from napari_octclf.methods.presets import PRESETS
+from napari_octclf.methods.views import Bscan
+from napari_octclf.study.records import ScanRecord
+
+
+def _linear(name: str) -> Method:
+    """Return a preset with a classifier that is quick to refit and gives graded probabilities."""
+    return PRESETS[name].recipe.methods[0].but(classifier=Logistic())
+
+
+def candidates(frame: Frame, scans: Sequence[ScanRecord], on_bscans: bool) -> tuple[Method, ...]:
+    """Return the methods worth trying. ``on_bscans`` says that most regions lie on B-scans."""
+    if frame.plane is None and on_bscans:
+        sections = _linear("haralick-2d").but(
+            name="haralick-bscan", view=Bscan(), extractor=Haralick()
+        )
+        return (sections, _linear("bscan-texture"))
+    methods = [_linear("ctsw"), _linear("haralick-3d")]
+    if frame.plane is Plane.BSCAN:
+        methods.append(_linear("bscan-texture"))
+    if frame.plane is not Plane.ENFACE and all(map(_calibrated, scans)):
+        methods.append(_linear("scattering"))
+    return tuple(methods)
+
+
+def _calibrated(scan: ScanRecord) -> bool:
+    said = scan.description
+    known = (said.spacing.z, said.refractive_index, said.scale or said.db_range)
+    return None not in known and said.modality != "shg"

@@ -1,0 +1,65 @@
+"""Whether tissue is like the training data: its distance to the nearest training windows.
+
+The yardstick is how far training windows lie from those of other patients, so a new patient of a
+familiar kind passes about as often as a training patient would.
+"""
+
+import numpy as np
+
+from napari_octclf.classifiers.base import Weights
+from napari_octclf.core.arrays import Floats, Ints
+from napari_octclf.core.parallel import blocks
+
+_MAX_EXAMPLES = 1000
+_NEIGHBOURS = 3
+# The limit lies this far beyond the distance within which that share of training windows stay.
+_SHARE = 0.95
+_MARGIN = 1.15
+_CLIP_SD = 10.0
+
+
+def standardise(yardstick: Weights, vectors: Floats) -> Floats:
+    """Return vectors in the space in which distances are measured."""
+    scaled = (vectors.astype(np.float32) - yardstick["centre"]) * yardstick["gain"]
+    return np.asarray(np.clip(scaled, -_CLIP_SD, _CLIP_SD, out=scaled))
+
+
+def squared_distances(first: Floats, second: Floats) -> Floats:
+    """Return the mean squared difference between each row of one array and each of another."""
+    lengths = [np.einsum("ij,ij->i", rows, rows) for rows in (first, second)]
+    squares = lengths[0][:, None] + lengths[1] - 2 * (first @ second.T)
+    return np.asarray(np.maximum(squares, 0) / first.shape[1])
+
+
+def _nearest(squares: Floats) -> Floats:
+    count = int(np.clip(np.isfinite(squares).sum(axis=1).min(), 1, _NEIGHBOURS))
+    return np.asarray(np.sqrt(np.partition(squares, count - 1, axis=1)[:, :count]).mean(axis=1))
+
+
+def fit_yardstick(vectors: Floats, patients: Ints, weights: Floats) -> Weights:
+    """Learn what is familiar from training windows. It keeps no patient numbers."""
+    kept = np.unique(np.linspace(0, len(vectors) - 1, _MAX_EXAMPLES).astype(int))
+    vectors, patients, weights = vectors[kept].astype(np.float32), patients[kept], weights[kept]
+    spread = vectors.std(axis=0)
+    # A feature that never varied still counts when it does, but cannot outvote all the rest.
+    least = 0.1 * np.median(spread[spread > 0]) if spread.any() else 1.0
+    yardstick = {
+        "centre": vectors.mean(axis=0),
+        "gain": (1 / np.where(spread > 0, spread, least)).astype(np.float32),
+    }
+    examples = standardise(yardstick, vectors)
+    squares = squared_distances(examples, examples)
+    squares[patients[:, None] == patients] = np.inf
+    usual = np.quantile(_nearest(squares), _SHARE, weights=weights, method="inverted_cdf")
+    limit = np.array([max(_MARGIN * usual, 1e-3)])
+    return {**yardstick, "examples": examples, "limit": limit}
+
+
+def strangeness(yardstick: Weights, vectors: Floats) -> Floats:
+    """Return each window's distance over the limit. Above 1, it is unlike the training data."""
+    scaled = standardise(yardstick, vectors)
+    distances = [
+        _nearest(squared_distances(scaled[rows], yardstick["examples"]))
+        for rows in blocks(len(scaled), 2048)
+    ]
+    return np.asarray(np.concatenate(distances) / yardstick["limit"])

@@ -1,0 +1,154 @@
+"""The kind of scan that a model reads: settled from a study's scans, and held against new ones."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from napari_octclf.core.description import ScanDescription, Spacing
+from napari_octclf.core.errors import MissingInfoError, NotApplicableError
+from napari_octclf.core.records import Record
+from napari_octclf.core.scan import Plane, Scan, depth_step_um
+from napari_octclf.study.records import ScanRecord
+
+# A scan whose pixels are up to this much larger than a model's is read as it is.
+COARSER_LIMIT = 1.25
+# The median spread between colour channels, in grey levels, above which a picture is truly in
+# colour rather than a grey scan with coloured marks.
+_COLOURFUL = 8
+
+KIND_NAMES = {None: "volumes", Plane.BSCAN: "single B-scans", Plane.ENFACE: "en-face images"}
+_AXES = {None: "zyx", Plane.BSCAN: "zx", Plane.ENFACE: "yx"}
+
+
+class Frame(Record):
+    """What a model's scans have in common.
+
+    ``plane`` is that of single images, or ``None`` for volumes. ``step_um`` is the coarsest spacing
+    among them, with z in tissue where the index is known. ``scaled`` says that their grey levels
+    come from a known intensity scale.
+    """
+
+    plane: Plane | None
+    colour: bool = False
+    modality: str | None = None
+    step_um: Spacing = Spacing()
+    scaled: bool = False
+
+    def pixel_um(self, plane: Plane) -> tuple[float, float] | None:
+        rows = self.step_um.z if plane is Plane.BSCAN else self.step_um.y
+        return None if rows is None or self.step_um.x is None else (rows, self.step_um.x)
+
+    def stride(self, description: ScanDescription, axis: str) -> float:
+        """Return how many of a scan's pixels make one of the model's, along an axis."""
+        wanted, step = getattr(self.step_um, axis), _step_um(description, axis)
+        ratio = 1.0 if wanted is None or step is None else wanted / step
+        return ratio if ratio > 1.02 else 1.0
+
+    def check(self, scan: Scan) -> list[str]:
+        """Refuse a scan that a model of this frame cannot judge. Returns notes for the user."""
+        self._check_kind(scan)
+        if self.scaled and not _scaled(scan.description):
+            raise MissingInfoError(
+                f"The model learnt from scans with a known intensity scale, and {scan.name} has "
+                "none. State its scale (--scale, and --db-range for an integer export).",
+                ("scale",),
+            )
+        notes = [self._check_step(scan, axis) for axis in _AXES[self.plane]]
+        return list(dict.fromkeys(note for note in notes if note))
+
+    def _check_kind(self, scan: Scan) -> None:
+        theirs = scan.description.modality
+        if self.modality and theirs and theirs != self.modality:
+            learnt, given = f"{self.modality.upper()} scans", f"{theirs.upper()} scans"
+        elif scan.plane != self.plane:
+            learnt, given = KIND_NAMES[self.plane], KIND_NAMES[scan.plane]
+        elif self.colour and scan.colour is None:
+            learnt, given = "colour images", "grey images"
+        elif not self.colour and _colourful(scan):
+            learnt, given = "grey images", "colour images"
+        else:
+            return
+        raise NotApplicableError(
+            f"The model learnt from {learnt} and cannot judge {scan.name}. "
+            f"Use a model that was trained on {given}."
+        )
+
+    def _check_step(self, scan: Scan, axis: str) -> str | None:
+        wanted, step = getattr(self.step_um, axis), _step_um(scan.description, axis)
+        if wanted is None:
+            unknown = (
+                "The model's own pixel spacing is unknown, so the scan was read pixel for pixel."
+            )
+            return None if step is None else unknown
+        if step is None:
+            raise MissingInfoError(
+                f"The model learnt from pixels of {wanted:.3g} µm along {axis}, and the spacing of "
+                f"{scan.name} is unknown. State its spacing (--spacing).",
+                ("spacing",),
+            )
+        # Depth is divided by the index, so an index that only one side knows looks like coarseness.
+        if step > COARSER_LIMIT * wanted:
+            index = " Check its refractive index too." if axis == "z" else ""
+            raise NotApplicableError(
+                f"{scan.name} has a pixel spacing of {step:.3g} µm along {axis}, much coarser than "
+                f"the {wanted:.3g} µm that the model learnt from, and texture changes with spacing. "
+                f"Scan more finely, or train a model on scans like this one.{index}"
+            )
+        if self.stride(scan.description, axis) > 1:
+            return f"The scan was resampled along {axis} to the model's {wanted:.3g} µm."
+        return None
+
+
+def _step_um(description: ScanDescription, axis: str) -> float | None:
+    return depth_step_um(description) if axis == "z" else getattr(description.spacing, axis)
+
+
+def _scaled(description: ScanDescription) -> bool:
+    return description.scale is not None or description.db_range is not None
+
+
+def _colourful(scan: Scan) -> bool:
+    return scan.colour is not None and np.median(np.ptp(scan.colour[::4, ::4], axis=2)) > _COLOURFUL
+
+
+def common_frame(scans: Sequence[ScanRecord]) -> tuple[Frame, dict[int, str]]:
+    """Return the frame of the commonest kind of scan, and why each other scan is left out."""
+    plane = Counter(scan.plane for scan in scans).most_common(1)[0][0]
+    stated = Counter(s.description.modality for s in scans if s.plane == plane)
+    modality = next((name for name, _ in stated.most_common() if name), None)
+    left_out = {}
+    for scan in scans:
+        if scan.plane != plane:
+            left_out[scan.id] = (
+                f"One model reads one kind of scan, and most are {KIND_NAMES[plane]}."
+            )
+        elif modality and scan.description.modality not in (None, modality):
+            left_out[scan.id] = f"One model reads one modality, and most are {modality.upper()}."
+    kept = [scan for scan in scans if scan.id not in left_out]
+    steps = {}
+    for axis in _AXES[plane]:
+        known = [_step_um(scan.description, axis) for scan in kept]
+        if _all_or_none(kept, [step is not None for step in known], "spacing"):
+            steps[axis] = max(step for step in known if step is not None)
+    frame = Frame(
+        plane=plane,
+        colour=all(scan.colour for scan in kept),
+        modality=modality,
+        step_um=Spacing(**steps),
+        scaled=_all_or_none(kept, [_scaled(scan.description) for scan in kept], "scale"),
+    )
+    return frame, left_out
+
+
+def _all_or_none(scans: Sequence[ScanRecord], known: Sequence[bool], field: str) -> bool:
+    """Return whether every scan states a field. Scans that differ in this cannot be compared."""
+    lacking = [scan.name for scan, has in zip(scans, known, strict=True) if not has]
+    if lacking and any(known):
+        others = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
+        raise MissingInfoError(
+            f"The {field} of {lacking[0]}{others} is unknown, while other labelled scans have one, "
+            f"so they cannot be compared. State the {field} of every labelled scan.",
+            (field,),
+        )
+    return not lacking

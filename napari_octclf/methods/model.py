@@ -1,0 +1,181 @@
+"""A trained model, and its file: safetensors arrays with one JSON record. It holds no code."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+
+from napari_octclf import __version__
+from napari_octclf.classifiers.base import Weights
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.files import writing
+from napari_octclf.core.records import Record, content_key
+from napari_octclf.evaluation.figures import Figures
+from napari_octclf.evaluation.heldout import ClassInfo
+from napari_octclf.methods.fitting import Ensemble, Member
+from napari_octclf.methods.frame import Frame
+from napari_octclf.methods.reading import Reader
+
+FORMAT_VERSION = 1
+MODEL_SUFFIX = ".octclf"
+
+
+def software_versions() -> dict[str, str]:
+    """Return the versions that a result depends on."""
+    libraries = {name: version(name) for name in ("numpy", "scipy", "scikit-learn", "scikit-image")}
+    return {"napari-octclf": __version__, **libraries}
+
+
+def scan_token(identity: str) -> str:
+    """Return what a model keeps of a training scan: enough to know it again, and nothing more."""
+    return content_key("trained on", identity)[:16]
+
+
+class ModelCard(Record):
+    """What a model says about itself. It names no patient and no file.
+
+    ``members`` names the study's classes that each of ``classes`` joins.
+    ``patients`` and ``regions`` count the training data of each class, and ``left_out`` the
+    regions that could not be used. ``figures`` are those of a
+    validation of the same recipe on the same labels, if there was one.
+    """
+
+    name: str
+    classes: tuple[ClassInfo, ...]
+    members: tuple[tuple[str, ...], ...]
+    patients: tuple[int, ...]
+    regions: tuple[int, ...]
+    simulated: bool
+    seed: int
+    sensitivity: float | None
+    trained: str
+    versions: dict[str, str]
+    scan_tokens: tuple[str, ...]
+    left_out: int = 0
+    figures: Figures | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A trained model. ``notes`` say why regions were left out; they name files and are not saved."""
+
+    card: ModelCard
+    ensemble: Ensemble
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def key(self) -> str:
+        """A short name that differs whenever the model's predictions could."""
+        return _digest(*_pack(self))[:16]
+
+    @property
+    def classes(self) -> tuple[ClassInfo, ...]:
+        return self.card.classes
+
+    @property
+    def frame(self) -> Frame:
+        return self.ensemble.members[0].reader.frame
+
+    @property
+    def backbones(self) -> list[str]:
+        """The pretrained networks whose weights this needs."""
+        return [name for each in self.ensemble.members for name in each.reader.method.backbones]
+
+    def has_seen(self, identity: str) -> bool:
+        """Whether it was trained on the scan with this identity."""
+        return scan_token(identity) in self.card.scan_tokens
+
+
+class _StoredMember(Record):
+    reader: Reader
+    window: tuple[int, int]
+    power: float
+
+
+class _Stored(Record):
+    card: ModelCard
+    members: tuple[_StoredMember, ...]
+    threshold: float | None
+    calibrated: bool
+
+
+def _digest(text: str, arrays: Weights) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name in sorted(arrays):
+        digest.update(arrays[name].tobytes())
+    return digest.hexdigest()
+
+
+def _pack(model: Model) -> tuple[str, Weights]:
+    ensemble = model.ensemble
+    stored = _Stored(
+        card=model.card,
+        members=tuple(
+            _StoredMember(reader=each.reader, window=each.window, power=each.power)
+            for each in ensemble.members
+        ),
+        threshold=ensemble.threshold,
+        calibrated=ensemble.calibrated,
+    ).model_dump_json()
+    arrays = {
+        f"{index}/{group}/{name}": np.asarray(array, order="C")
+        for index, member in enumerate(ensemble.members)
+        for group, weights in (("weights", member.weights), ("yardstick", member.yardstick))
+        for name, array in weights.items()
+    }
+    return stored, arrays
+
+
+def save_model(model: Model, path: Path) -> None:
+    """Write a model file."""
+    stored, arrays = _pack(model)
+    header = {
+        "octclf_format": str(FORMAT_VERSION),
+        "model": stored,
+        "sha256": _digest(stored, arrays),
+    }
+    with writing(path) as draft:
+        draft.write_bytes(safetensors.numpy.save(arrays, header))
+
+
+def load_model(path: Path) -> Model:
+    """Read a model file of this or an earlier format."""
+    if not path.is_file():
+        raise OctclfError(f"There is no model file at {path}. Choose one that Train has saved.")
+    damaged = OctclfError(
+        f"{path} is damaged or is not a model file. Use another copy, or train the model again."
+    )
+    try:
+        with safe_open(path, framework="numpy") as file:
+            header = file.metadata() or {}
+            _check_format(path, int(header["octclf_format"]))
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if header["sha256"] != _digest(header["model"], arrays):
+            raise damaged
+        stored = _Stored.model_validate_json(header["model"])
+    except (SafetensorError, OSError, KeyError, ValueError, ValidationError) as error:
+        raise damaged from error
+
+    def group(prefix: str) -> Weights:
+        return {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
+
+    members = tuple(
+        Member(m.reader, m.window, m.power, group(f"{i}/weights/"), group(f"{i}/yardstick/"))
+        for i, m in enumerate(stored.members)
+    )
+    suspicious = np.array([each.suspicious for each in stored.card.classes])
+    return Model(stored.card, Ensemble(members, suspicious, stored.threshold, stored.calibrated))
+
+
+def _check_format(path: Path, found: int) -> None:
+    if found > FORMAT_VERSION:
+        raise OctclfError(
+            f"{path} is in model format {found}, and this napari-octclf reads up to format "
+            f"{FORMAT_VERSION}. Update napari-octclf to open it."
+        )

@@ -1,0 +1,135 @@
+"""The papers' methods by name, and the candidates that ``auto`` chooses among."""
+
+from dataclasses import dataclass
+
+from napari_octclf.classifiers.logistic import Logistic
+from napari_octclf.classifiers.networks.cnn3d import Cnn3d
+from napari_octclf.classifiers.networks.conv_lstm import ConvLstm
+from napari_octclf.classifiers.networks.vgg import Vgg
+from napari_octclf.classifiers.rvm import Rvm
+from napari_octclf.classifiers.svm import SvmOrLda
+from napari_octclf.classifiers.texton_neighbours import TextonNeighbours
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.features.bscan_texture import BscanTexture
+from napari_octclf.features.ctsw import Ctsw
+from napari_octclf.features.embedding import Embedding
+from napari_octclf.features.haralick import Haralick
+from napari_octclf.features.histogram import Histogram
+from napari_octclf.features.patches import Patches
+from napari_octclf.features.textons import Textons2d, Textons3d
+from napari_octclf.features.vgg_trunk import VggTrunk
+from napari_octclf.methods.method import Method, Recipe
+from napari_octclf.methods.views import AveragedBscan, FirstImage, Multilayer, Scattering, Stack
+
+AUTO = Recipe(name="auto")
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A recipe with what the window says about it."""
+
+    recipe: Recipe
+    summary: str
+
+
+def _preset(summary: str, **method: object) -> Preset:
+    return Preset(Recipe.of(Method.model_validate(method)), summary)
+
+
+_PRESETS = (
+    Preset(AUTO, "Tries the methods that suit these scans and combines the useful ones."),
+    _preset(
+        "Haralick texture of the first en-face image.",
+        name="haralick-2d",
+        view=FirstImage(),
+        extractor=Haralick(grey=True),
+        classifier=SvmOrLda(),
+    ),
+    _preset(
+        "Haralick texture of the multilayer composite.",
+        name="haralick-3d",
+        view=Multilayer(),
+        extractor=Haralick(),
+        classifier=SvmOrLda(),
+    ),
+    _preset(
+        "Colour, texture, shape and wavelets of the multilayer composite.",
+        name="ctsw",
+        view=Multilayer(second_pass=True),
+        extractor=Ctsw(),
+        classifier=SvmOrLda(),
+    ),
+    _preset(
+        "The histogram of the scattering coefficient. Needs spacing and an intensity scale.",
+        name="scattering",
+        view=Scattering(),
+        extractor=Histogram(),
+        classifier=Logistic(spearman_limit=0.5),
+    ),
+    _preset(
+        "Texture and attenuation of B-scans, with a relevance vector machine.",
+        name="bscan-texture",
+        view=AveragedBscan(),
+        extractor=BscanTexture(),
+        classifier=Rvm(),
+    ),
+    _preset(
+        "Learnt texture elements in en-face sections.",
+        name="textons-2d",
+        view=Stack(depth_um=250),
+        extractor=Textons2d(),
+        classifier=TextonNeighbours(),
+    ),
+    _preset(
+        "Learnt texture elements in three dimensions.",
+        name="textons-3d",
+        view=Stack(depth_um=250, needs_depth=True),
+        extractor=Textons3d(),
+        classifier=TextonNeighbours(),
+    ),
+    _preset(
+        "A pretrained VGG16 network that scores each en-face slice.",
+        name="vgg",
+        view=Stack(),
+        extractor=VggTrunk(),
+        classifier=Vgg(),
+        steps=2,
+    ),
+    _preset(
+        "A network that reads the en-face slices in order of depth.",
+        name="conv-lstm",
+        view=Stack(needs_depth=True),
+        extractor=Patches(),
+        classifier=ConvLstm(),
+    ),
+    _preset(
+        "A three-dimensional convolutional network.",
+        name="cnn-3d",
+        view=Stack(needs_depth=True),
+        extractor=Patches(),
+        classifier=Cnn3d(),
+    ),
+    _preset(
+        "Features of a pretrained network, with a linear classifier.",
+        name="embedding",
+        view=Multilayer(),
+        extractor=Embedding(),
+        classifier=Logistic(),
+        steps=2,
+    ),
+)
+PRESETS = {preset.recipe.name: preset for preset in _PRESETS}
+
+
+def recipe_named(name: str) -> Recipe:
+    """Return a preset's recipe."""
+    if (preset := PRESETS.get(name.strip().lower())) is None:
+        raise OctclfError(
+            f"There is no method called '{name}'. Choose one of: {', '.join(PRESETS)}."
+        )
+    return preset.recipe
+
+
+def leading_method(recipe: Recipe) -> Method:
+    """Return the one method that stands for a recipe, as for the size of a stamp."""
+    return (recipe.methods or PRESETS["ctsw"].recipe.methods)[0]

@@ -1,0 +1,175 @@
+"""From a scan to described windows, by the one route that training and prediction share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_octclf.core.arrays import Array, Ints, Mask
+from napari_octclf.core.errors import NotApplicableError
+from napari_octclf.core.picture import Picture, Windows
+from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.core.records import Record, content_key
+from napari_octclf.core.scan import Plane, depth_step_um, plane_pixel_um
+from napari_octclf.methods.frame import KIND_NAMES, Frame
+from napari_octclf.methods.method import Method
+from napari_octclf.methods.views import Box, BscanView, EnFaceView, sample_positions
+from napari_octclf.optics.prepared import REVISION, PreparedScan
+
+_SMALLEST_WINDOW = 8
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def window_shape(method: Method, pixel_um: tuple[float, float] | None) -> tuple[int, int]:
+    """Return a method's window as (rows, columns) of pixels of the given size, if it is known."""
+    if pixel_um is None:
+        return (method.window_px, method.window_px)
+    rows, columns = (max(round(method.window_um / step), _SMALLEST_WINDOW) for step in pixel_um)
+    return (rows, columns)
+
+
+def plane_read(method: Method, frame: Frame) -> Plane:
+    """Return the plane in which a method's windows lie, or say why it cannot read such scans."""
+    if method.view.content_of(frame.plane) not in method.extractor.reads:
+        raise NotApplicableError(
+            f"The method {method.name} needs depth, and these scans are {KIND_NAMES[frame.plane]}. "
+            "Choose a method that reads single images, such as auto or haralick-2d."
+        )
+    return frame.plane or method.view.plane
+
+
+class Reader(Record):
+    """A method made concrete for one kind of scan.
+
+    ``window`` is (rows, columns) in the model's pixels. ``levels`` holds the training patients' mean
+    and SD, where the method's grey levels follow the cohort.
+    """
+
+    method: Method
+    frame: Frame
+    window: tuple[int, int]
+    levels: tuple[float, float] | None = None
+
+    @property
+    def plane(self) -> Plane:
+        return plane_read(self.method, self.frame)
+
+    @property
+    def samples_bscans(self) -> bool:
+        """Whether it reads a volume through some of its B-scans."""
+        return self.frame.plane is None and self.plane is Plane.BSCAN
+
+    @property
+    def key(self) -> str:
+        """A key of everything here that features depend on."""
+        method = self.method
+        return content_key(
+            *(method.view, method.extractor, method.extractor.revision, method.coarsen),
+            *(self.frame, self.window, self.levels, REVISION),
+        )
+
+    def open(self, prepared: PreparedScan) -> "Reading":
+        if self.levels is not None:
+            prepared = prepared.with_levels(*self.levels)
+        view, description = self.method.view, prepared.scan.description
+        y, x, z = prepared.scan.shape
+        lateral = self.method.coarsen
+        if self.plane is Plane.ENFACE:
+            rows, stride = y, self.frame.stride(description, "y") * lateral
+        else:
+            rows, stride = z, self.frame.stride(description, "z")
+            if self.samples_bscans and isinstance(view, BscanView):
+                rows = prepared.depth_px(view.depth_um)
+        strides = (stride, self.frame.stride(description, "x") * lateral)
+        return Reading(
+            self, prepared, sample_positions(rows, stride), sample_positions(x, strides[1]), strides
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A reader at work on one scan.
+
+    ``rows`` and ``columns`` are the scan's pixels that make up the model's grid. Boxes and masks
+    here are on that grid. In a volume's B-scan, a row is a depth below the surface.
+    """
+
+    reader: Reader
+    prepared: PreparedScan
+    rows: Ints
+    columns: Ints
+    strides: tuple[float, float]
+
+    @property
+    def whole(self) -> Box:
+        return slice(0, len(self.rows)), slice(0, len(self.columns))
+
+    def within(self, scan_box: Box) -> Box:
+        """Return the part of the grid that lies in a box of the scan's pixels."""
+        rows, columns = (
+            slice(*np.searchsorted(positions, [span.start, span.stop]).tolist())
+            for positions, span in zip((self.rows, self.columns), scan_box, strict=True)
+        )
+        return rows, columns
+
+    def pick(self, array: Array, box: Box, origin: tuple[int, int] = (0, 0)) -> Array:
+        """Take a box of the grid from an array of the scan's pixels that starts at ``origin``."""
+        rows, columns = self.rows[box[0]] - origin[0], self.columns[box[1]] - origin[1]
+        if self.strides == (1, 1):
+            return array[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        return array[np.ix_(rows, columns)]
+
+    def tissue(self, bscan: int | None = None, progress: Progress = SILENT) -> Mask:
+        """Return the tissue in the plane that is read, in the scan's pixels."""
+        if self.prepared.scan.plane is not None:
+            return self.prepared.image_tissue()
+        tissue = self.prepared.tissue(progress)
+        if bscan is None:
+            return tissue
+        inside = self.depths(bscan) < self.prepared.scan.shape[2]
+        return tissue[bscan] & inside
+
+    def depths(self, bscan: int) -> Ints:
+        """Return the z of each (depth, x) of a flattened B-scan."""
+        surface = np.nan_to_num(self.prepared.surface()[bscan]).round().astype(int)
+        return np.asarray(surface + np.arange(self.rows[-1] + 1)[:, None])
+
+    def picture(
+        self, box: Box, mask: Mask, bscan: int | None = None, progress: Progress = SILENT
+    ) -> Picture:
+        """Return a box of the view. ``mask`` says which of the box's pixels count."""
+        description = self.prepared.scan.description
+        pixel_um = plane_pixel_um(description, self.reader.plane)
+        if pixel_um is not None:
+            pixel_um = (pixel_um[0] * self.strides[0], pixel_um[1] * self.strides[1])
+        depth_stride = self.reader.frame.stride(description, "z")
+        slice_um = depth_step_um(description)
+        data = self._data(box, bscan, depth_stride, progress)
+        content = self.reader.method.view.content_of(self.reader.frame.plane) or "image"
+        if content == "signal":
+            mask = mask & np.isfinite(data[..., 0])
+        return Picture(
+            data=data,
+            mask=mask,
+            pixel_um=pixel_um,
+            slice_um=None if slice_um is None else slice_um * depth_stride,
+            calibrated=self.reader.samples_bscans and self.prepared.calibrated,
+            content=content,
+        )
+
+    def _data(self, box: Box, bscan: int | None, depth_stride: float, progress: Progress) -> Array:
+        view = self.reader.method.view
+        if self.prepared.scan.plane is not None:
+            image = self.pick(view.of_image(self.prepared, progress), box)
+            if image.shape[2] == 3 and not self.reader.frame.colour:
+                return (image @ _LUMA).round().astype(np.uint8)[..., None]
+            return image
+        if isinstance(view, BscanView) and bscan is not None:
+            return self.pick(view.from_the_side(self.prepared, bscan, int(self.rows[-1]) + 1), box)
+        assert isinstance(view, EnFaceView)
+        rows, columns = self.rows[box[0]].tolist(), self.columns[box[1]].tolist()
+        scan_box = slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+        data = view.from_above(self.prepared, scan_box, depth_stride, progress)
+        return self.pick(data, box, (rows[0], columns[0]))
+
+    def describe(self, picture: Picture, windows: Windows, progress: Progress = SILENT) -> Array:
+        return self.reader.method.extractor.extract(picture, windows, progress)
