@@ -1,5 +1,6 @@
 """Several methods on the same regions and folds, with paired intervals for their differences."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from napari_octclf.core.errors import OctclfError
@@ -30,18 +31,21 @@ class Contender(Record):
 class Comparison(Record):
     """Methods by falling AUC, on the regions that all could read.
 
-    ``skipped`` says, for each method that could not run, why not.
+    ``skipped`` says, for each method that could not run, why not. The folds differ only where the
+    methods could read different patients.
     """
 
     methods: tuple[Contender, ...]
     n_regions: int
     n_patients: int
+    same_folds: bool
     skipped: tuple[str, ...] = ()
 
     def table(self) -> Table:
         def gap(estimate: Estimate | None) -> str:
             return signed(estimate) if estimate else ""
 
+        folds = "the same folds" if self.same_folds else "different folds"
         return Table(
             ("Method", "AUC", "Difference", "Balanced accuracy", "Difference", "Verdict"),
             tuple(
@@ -55,7 +59,7 @@ class Comparison(Record):
                 )
                 for each in self.methods
             ),
-            f"On the same folds of the same {count(self.n_regions, 'region')} of "
+            f"On {folds} of the same {count(self.n_regions, 'region')} of "
             f"{count(self.n_patients, 'patient')}. Differences are from the first row, with paired "
             "95% intervals. The best of several figures is too hopeful an estimate for the method "
             "that got it; auto makes its choice without the held-out patients."
@@ -93,8 +97,20 @@ def compare_scores(
         ),
         n_regions=len({key[:2] for key in common}),
         n_patients=len(best_auc.share),
+        same_folds=len({_partition(each, common) for each in scores.values()}) == 1,
     )
 
 
 def _key(score: RegionScore) -> tuple[int, int, int]:
     return score.region_id, score.scan_id, score.repeat
+
+
+def _partition(
+    scores: Sequence[RegionScore], keys: set[tuple[int, int, int]]
+) -> frozenset[frozenset[int]]:
+    """Return which patients were held out together, whatever the folds' numbers."""
+    folds: dict[tuple[int, int], set[int]] = defaultdict(set)
+    for score in scores:
+        if _key(score) in keys:
+            folds[score.repeat, score.fold].add(score.patient_id)
+    return frozenset(map(frozenset, folds.values()))

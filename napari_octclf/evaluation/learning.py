@@ -1,9 +1,9 @@
 """How the AUC grows with the number of training patients, and what that says about more."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from napari_octclf.core.records import Record
-from napari_octclf.evaluation.intervals import Estimate, Statistic, average, difference
+from napari_octclf.evaluation.intervals import Estimate, Statistic, difference
 from napari_octclf.evaluation.wording import decimal, signed
 
 # A gain in AUC, for twice the patients, that is worth recruiting for.
@@ -24,24 +24,23 @@ class LearningCurve(Record):
     verdict: str
 
 
-def draw_curve(method: str, aucs: Mapping[int, Sequence[Statistic]]) -> LearningCurve:
+def draw_curve(method: str, aucs: Mapping[int, Statistic]) -> LearningCurve:
     """Return the curve through AUCs that were measured on the same held-out patients.
 
     Parameters
     ----------
     aucs
-        For each of at least two numbers of training patients, the AUC of each draw of that many.
+        The AUC for each of at least two numbers of training patients.
     """
-    means = {size: average(aucs[size]) for size in sorted(aucs)}
-    *fewer, full = means
+    *fewer, full = sizes = sorted(aucs)
     half = min(fewer, key=lambda size: abs(size - full / 2))
-    gain = difference(means[full], means[half])
+    gain = difference(aucs[full], aucs[half])
     change = f"Going from {half} to {full} training patients changed the AUC by {signed(gain)}."
     return LearningCurve(
         method=method,
-        points=tuple(CurvePoint(patients=n, auc=auc.estimate()) for n, auc in means.items()),
+        points=tuple(CurvePoint(patients=n, auc=aucs[n].estimate()) for n in sizes),
         gain=gain,
-        verdict=f"{_advice(means[full].estimate(), gain)} {change}",
+        verdict=f"{_advice(aucs[full].estimate(), gain)} {change}",
     )
 
 

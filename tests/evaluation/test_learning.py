@@ -17,10 +17,10 @@ from tests.evaluation.cohorts import make_classes, random_scores
 )
 def test_the_verdict_follows_the_last_doubling(n_patients, signals, advice):
     aucs = {
-        size: [Calls.of(random_scores(0, 2, n_patients, signal=signal), make_classes(2)).auc()]
+        size: Calls.of(random_scores(0, 2, n_patients, signal=signal), make_classes(2)).auc()
         for size, signal in zip((4, 8, 16), signals, strict=True)
     }
     curve = draw_curve("ctsw", aucs)
     assert advice in curve.verdict
     assert "from 8 to 16" in curve.verdict
-    assert [point.auc.value for point in curve.points] == [each[0].value for each in aucs.values()]
+    assert [point.auc.value for point in curve.points] == [each.value for each in aucs.values()]

@@ -14,7 +14,7 @@ _REMOVED = "(removed)"
 
 
 def patient_code(patient_id: int) -> str:
-    """Return a code that a patient keeps in all reports. Letters cannot pass for a hospital's id."""
+    """Return a code that a patient keeps in all reports. Letters cannot pass for a real id."""
     letters = ""
     while patient_id:
         patient_id, place = divmod(patient_id - 1, len(ascii_uppercase))
