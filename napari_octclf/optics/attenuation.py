@@ -1,15 +1,30 @@
-"""The scattering map: a fit of Beer's law to each A-line."""
+"""The scattering map: a fit of Beer's law, I = I₀·exp(−2µz), to each A-line.
+
+Intensities are averaged over short runs of depth before their logarithm is taken. Speckle then
+shifts every run alike, and an export that clips its darkest values does not bend the line.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from napari_octclf.core.arrays import Floats, Ints
-from napari_octclf.core.errors import MissingInfoError, NotApplicableError
+from napari_octclf.core.arrays import Array, Floats, Ints, Mask
+from napari_octclf.core.description import SystemOptics
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.records import Record
-from napari_octclf.core.scan import Scan, depth_step_um
-from napari_octclf.optics.levels import to_decibels
-from napari_octclf.optics.volume import CodedVolume
+from napari_octclf.optics.system import calibration, focus_db, intensities, noise_floor, rolloff_db
+from napari_octclf.optics.volume import ALL, CodedVolume
+
+DB_PER_NEPER = 8.685889638
+_RUN_UM = 20.0
+_LEAST_RUNS = 3
+# A run is fitted while its mean intensity is this many times the noise floor.
+_CLEAR_OF_NOISE = 3.0
+_OUT_OF_FOCUS_DB = -10.0
+_GLARE_DB = 15.0
+_POOR_FIT_DB = 2.5
 
 
 class AttenuationSettings(Record):
@@ -29,10 +44,8 @@ class AttenuationSettings(Record):
         title="Longest fit (µm)",
         description="The fit stops sooner where the signal nears the noise floor.",
     )
-    average_px: int = Field(
+    average_px: Literal[1, 3, 5, 7, 9] = Field(
         3,
-        ge=1,
-        le=15,
         title="A-lines averaged each way",
         description="Each A-line is averaged with its neighbours in a square this wide.",
     )
@@ -46,43 +59,167 @@ class AttenuationSettings(Record):
     )
 
 
-def require_calibration(scan: Scan) -> None:
-    """Refuse a scan on which mm⁻¹ would be made up, naming all that must be stated."""
-    if not scan.has_surface:
-        raise NotApplicableError(
-            f"{scan.name} has no OCT depth profile, so it has no scattering coefficient."
+@dataclass(frozen=True, eq=False)
+class Fits:
+    """The fits of a box of A-lines.
+
+    Attributes
+    ----------
+    mu_per_mm, offset_db
+        (y, x). The line is ``offset_db - 8.686 * mu_per_mm * depth``, with depth in mm from the
+        fit's start. ``mu_per_mm`` is NaN where the fit is not valid.
+    runs_db, weights
+        (y, x, run): the corrected signal, and its weight in the fit.
+    """
+
+    mu_per_mm: Floats
+    offset_db: Floats
+    runs_db: Floats
+    weights: Floats
+
+
+class BeerModel:
+    """Fits Beer's law to one scan.
+
+    Parameters
+    ----------
+    starts, layer, tissue
+        (y, x): the surface's sample, the epithelium's thickness in samples, and the tissue mask.
+    """
+
+    def __init__(
+        self,
+        volume: CodedVolume,
+        starts: Ints,
+        layer: Ints,
+        tissue: Mask,
+        settings: AttenuationSettings,
+    ) -> None:
+        db, step_um = calibration(volume)
+        self.volume, self.settings, self.db, self.step_um = volume, settings, db, step_um
+        self.starts, self.tissue = starts, tissue
+        self.skips = np.maximum(layer + (layer > 0), round(settings.skip_um / step_um))
+        self.run = max(1, round(_RUN_UM / step_um))
+        runs = min(round(settings.depth_um / step_um), volume.shape[2]) // self.run
+        # In samples from the fit's start.
+        self.centres = np.arange(max(runs, _LEAST_RUNS), dtype=np.float32) * self.run
+        self.centres += (self.run - 1) / 2
+        self.table = intensities(db)
+        self.noise = noise_floor(volume, self.table)
+        rows = slice(None, None, max(1, len(starts) // 16))
+        peaks = self._peaks(rows, ALL)[tissue[rows]]
+        self._glare_code = np.median(peaks) + _GLARE_DB / db.gain if peaks.size else np.inf
+
+    def _peaks(self, rows: slice, columns: slice) -> Array:
+        return self.volume.flattened(rows, self.starts[rows, columns], 6, columns).max(axis=2)  # type: ignore[no-any-return]
+
+    def gains_db(self, samples: Array, starts: Array) -> tuple[Floats, Floats]:
+        """Return the roll-off and the focus's loss at samples of A-lines with these surfaces."""
+        description = self.volume.scan.description
+        optics, index = description.optics or SystemOptics(), description.refractive_index or 1.0
+        path_um = np.float32(self.step_um * index)
+        focus = focus_db(optics, samples * path_um, starts.astype(np.float32) * path_um, index)
+        return rolloff_db(optics, samples * path_um), focus
+
+    def map(self, progress: Progress = SILENT) -> Floats:
+        """Return the (y, x) scattering coefficient per mm; NaN where no fit is valid."""
+        return self.volume.gather(
+            lambda rows: self.fit(rows, ALL).mu_per_mm, progress, "Fitting each A-line", 32
         )
-    description, wanted = scan.description, {}
-    if description.spacing.z is None:
-        wanted["spacing"] = "depth spacing (--spacing z=…)"
-    if description.refractive_index is None:
-        wanted["refractive_index"] = "refractive index (--refractive-index)"
-    if to_decibels(description, scan.data.dtype) is None:
-        if description.scale == "db":
-            wanted["db_range"] = "dB of the lowest and highest grey level (--db-range)"
-        else:
-            wanted["scale"] = "intensity scale (--scale)"
-    if wanted:
-        raise MissingInfoError(
-            f"Scattering in mm⁻¹ needs more about {scan.name}. "
-            f"State its {', '.join(wanted.values())}.",
-            tuple(wanted),
+
+    def fit(self, rows: slice, columns: slice) -> Fits:
+        """Fit a box of A-lines. Their results do not depend on the box, unless denoised."""
+        count, width, _ = self.volume.shape
+        side = self.settings.average_px
+        own = (side if count > 1 else 1, side)
+        # Where to stop is judged on a wider average, so that speckle does not choose it.
+        wide = (own[0], max(own[1], 75 // own[0] ** 2 | 1, 11))
+        (ys, inner_ys), (xs, inner_xs) = (
+            _grown(rows, wide[0], count),
+            _grown(columns, wide[1], width),
         )
+        inner = (inner_ys, inner_xs)
+        usable = self.tissue[ys, xs] & (self._peaks(ys, xs) < self._glare_code)
+        first = self.starts[ys, xs] + self.skips[ys, xs]
+        runs = self._runs(ys, xs, first) * usable[..., None]
+        local, typical = (_box_mean(runs, usable, box)[inner] for box in (own, wide))
+        samples = first[inner][..., None].astype(np.float32) + self.centres
+        clear = np.maximum(1 - self.noise / np.maximum(typical, 1e-30), 1e-3)
+        runs_db = 10 * np.log10(np.maximum(local * clear, 1e-30))
+        weights = clear**2 * self._fitted(typical, samples) * usable[inner][..., None]
+        if self.volume.scan.description.optics:
+            rolloff, focus = self.gains_db(samples, self.starts[rows, columns][..., None])
+            runs_db -= rolloff + focus
+            weights *= focus > _OUT_OF_FOCUS_DB
+        speckle_db = DB_PER_NEPER / 2 / np.sqrt(self.run * own[0] * own[1])
+        depths_mm = self.centres * np.float32(self.step_um / 1000)
+        return _fit_lines(depths_mm, runs_db, weights, _POOR_FIT_DB + 1.5 * speckle_db)
+
+    def _runs(self, rows: slice, columns: slice, first: Ints) -> Floats:
+        """Return the mean intensity of each run of depth."""
+        codes = self.volume.flattened(rows, first, len(self.centres) * self.run, columns)
+        runs = np.empty((*first.shape, len(self.centres)), np.float32)
+        mean = np.full(self.run, 1 / self.run, np.float32)
+        for bscan, out in zip(codes, runs, strict=True):
+            intensity = self.table.take(bscan)
+            if self.settings.denoise:
+                intensity = _denoised(bscan, self.db.gain, intensity)
+            out[:] = np.einsum("xrk,k->xr", intensity.reshape(len(out), -1, self.run), mean)
+        return runs
+
+    def _fitted(self, typical: Floats, samples: Floats) -> Mask:
+        """Return the runs above the first that nears the noise, less those that an export clips."""
+        least = max(_CLEAR_OF_NOISE * self.noise, 4 * self.table[1])
+        strong = (typical > least) & (samples + self.run / 2 < self.volume.shape[2])
+        return np.logical_and.accumulate(strong, axis=2) & (typical < 1 / 3)
 
 
-def attenuation_map(
-    volume: CodedVolume, starts: Ints, settings: AttenuationSettings, progress: Progress = SILENT
-) -> Floats:
-    """Return the (y, x) scattering coefficient per mm; NaN where no fit is valid."""
-    step, db = depth_step_um(volume.scan.description), volume.levels.db
-    assert step is not None
-    assert db is not None
-    depth = max(4, round(200 / step))
-    z = (np.arange(depth) - (depth - 1) / 2) * step / 1000
-    weights = (-z / (z @ z) / 8.686).astype(np.float32)
+def _grown(span: slice, box: int, length: int) -> tuple[slice, slice]:
+    """Return a span with room for a box around each place, and where the span lies within it."""
+    start, stop, _ = span.indices(length)
+    low = max(start - box // 2, 0)
+    return slice(low, min(stop + box // 2, length)), slice(start - low, stop - low)
 
-    def work(rows: slice) -> Floats:
-        skip = round(settings.skip_um / step)
-        return db(volume.flattened(rows, starts[rows] + skip, depth)) @ weights
 
-    return volume.gather(work, progress, "Fitting each A-line")
+def _box_mean(runs: Floats, usable: Mask, box: tuple[int, int]) -> Floats:
+    """Average the usable A-lines in a box.
+
+    Shifted copies are added, since a running sum would lose a faint run beside a bright one.
+    """
+    total = np.concatenate([runs, usable[..., None]], axis=2)
+    for axis, size in enumerate(box):
+        lines = np.moveaxis(total, axis, 0)
+        summed = lines.copy(order="K")
+        for shift in range(1, size // 2 + 1):
+            summed[shift:] += lines[:-shift]
+            summed[:-shift] += lines[shift:]
+        total = np.moveaxis(summed, 0, axis)
+    return total[..., :-1] / np.maximum(total[..., -1:], 1)
+
+
+def _denoised(codes: Array, db_per_code: float, intensity: Floats) -> Floats:
+    """Filter a B-scan in dB, where speckle adds, and restore the mean that the logarithm loses."""
+    from skimage.restoration import denoise_wavelet  # Slow to import, and seldom wanted.
+
+    if min(codes.shape) < 8 or not intensity.any():
+        return intensity
+    db = denoise_wavelet((codes - np.float32(255)) * db_per_code, wavelet="db2")
+    smooth = 10 ** (np.nan_to_num(db) / 10)
+    return smooth * np.mean(intensity / smooth)  # type: ignore[no-any-return]
+
+
+def _fit_lines(depths_mm: Floats, runs_db: Floats, weights: Floats, poor_db: float) -> Fits:
+    """Fit weighted straight lines, and leave out those that are short, rising or poor."""
+    # Levels near 0 keep the sums exact enough in single precision.
+    level = runs_db[..., :1]
+    values = runs_db - level
+    weighted = weights * values
+    n, z, zz = (np.einsum("yxr,r->yx", weights, depths_mm**power) for power in range(3))
+    v, vz = (np.einsum("yxr,r->yx", weighted, depths_mm**power) for power in range(2))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        slope = (n * vz - z * v) / (n * zz - z * z)
+        offset = (v - slope * z) / n
+        misfit = (np.einsum("yxr,yxr->yx", weighted, values) - offset * v - slope * vz) / n
+    valid = (np.count_nonzero(weights, axis=2) >= _LEAST_RUNS) & (slope < 0) & (misfit < poor_db**2)
+    mu = np.where(valid, -slope / DB_PER_NEPER, np.nan).astype(np.float32)
+    return Fits(mu, offset + level[..., 0], runs_db, weights)

@@ -98,9 +98,8 @@ def to_decibels(description: ScanDescription, dtype: np.dtype[np.generic]) -> Li
         return Linear() if description.scale == "db" else None
     if description.db_range is None:
         return None
-    ends, (low, high) = np.iinfo(dtype.name), description.db_range
-    gain = (high - low) / (ends.max - ends.min)
-    return Linear(gain, low - ends.min * gain)
+    low, high = description.db_range
+    return Linear((high - low) / np.iinfo(dtype.name).max, low)
 
 
 def measure_levels(sample: Array, description: ScanDescription) -> Levels:

@@ -12,13 +12,13 @@ from napari_octclf.core.corrections import Corrections
 from napari_octclf.core.errors import NotApplicableError
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.records import content_key
-from napari_octclf.core.scan import Plane, Scan, depth_step_um, plane_pixel_um
+from napari_octclf.core.scan import Plane, Scan, depth_step_um
 from napari_octclf.optics import tissue
 from napari_octclf.optics.attenuation import (
     AttenuationSettings,
-    attenuation_map,
-    require_calibration,
+    BeerModel,
 )
+from napari_octclf.optics.epithelium import epithelium_thickness
 from napari_octclf.optics.levels import Linear, standardising, to_decibels
 from napari_octclf.optics.multilayer import (
     ALine,
@@ -28,13 +28,16 @@ from napari_octclf.optics.multilayer import (
     to_composite,
 )
 from napari_octclf.optics.surface import detect_surface
+from napari_octclf.optics.surface_points import corrected_surface
+from napari_octclf.optics.system import require_calibration
 from napari_octclf.optics.volume import ALL, CodedVolume, first_samples
 
 # Raise it whenever a map's values change, so that stored ones are not reused.
-REVISION = 1
+REVISION = 3
 # Where the depth spacing is unknown, a depth in µm is read at this many µm to a sample.
 NOMINAL_STEP_UM = 5.0
 
+_TISSUE_DEPTH_UM = 100.0
 _UNCORRECTED = Corrections()
 _MULTILAYER = MultilayerSettings()
 _ATTENUATION = AttenuationSettings()
@@ -149,11 +152,21 @@ class PreparedScan:
         """Return the (y, x) index along z of the surface: NaN where none, 0 if the scan has none."""
         if not self.scan.has_surface:
             return np.zeros(self.scan.shape[:2], np.float32)
-        return self._remember(lambda: detect_surface(self.volume, progress), progress, "surface")
+        found = self._remember(lambda: detect_surface(self.volume, progress), progress, "surface")
+        points = self.corrections.surface
+        if not points:
+            return found
+        return self._remember(
+            lambda: corrected_surface(self.volume, found, points, progress),
+            progress,
+            "corrected surface",
+            points,
+        )
 
     def _starts(self, progress: Progress = SILENT) -> Ints:
+        key = ("starts", self.corrections.surface)
         return self._remember(
-            lambda: first_samples(self.surface(progress)), progress, "starts", stored=False
+            lambda: first_samples(self.surface(progress)), progress, *key, stored=False
         )
 
     def tissue(self, progress: Progress = SILENT) -> Mask:
@@ -175,20 +188,8 @@ class PreparedScan:
         return self._remember(compute, progress, "painted", self.corrections, stored=False)
 
     def _find_tissue(self, progress: Progress) -> Mask:
-        scan = self.scan
-        radius = tissue.disc_radius(scan.shape, plane_pixel_um(scan.description, Plane.ENFACE))
-        floor = float(np.quantile(self.volume.sample, 0.1))
-        if scan.plane is Plane.BSCAN:
-            return tissue.bscan_tissue(self.volume.read(ALL)[0].T, self.surface(progress)[0], floor)
-        if scan.colour is not None:
-            return tissue.stained_tissue(scan.colour, radius)
-        starts, depth = self._starts(progress), self.depth_px(100)
-        top = self.volume.gather(
-            lambda rows: self.volume.flattened(rows, starts[rows], depth).mean(axis=2),
-            progress,
-            "Finding the tissue",
-        )
-        return tissue.bright_tissue(top, 0 if scan.plane else floor, radius)
+        surface, depth = self.surface(progress.part(0, 0.8)), self.depth_px(_TISSUE_DEPTH_UM)
+        return tissue.find_tissue(self.volume, surface, depth, progress.part(0.8, 1))
 
     def image(self) -> Bytes:
         """Return a single image as (rows, columns, 1 or 3), on the fixed grey scale."""
@@ -289,9 +290,29 @@ class PreparedScan:
         require_calibration(self.scan)
 
         def compute() -> Floats:
-            return attenuation_map(self.volume, self._starts(progress), settings, progress)
+            return self.beer_model(settings, progress.part(0, 0.6)).map(progress.part(0.6, 1))
 
         return self._remember(compute, progress, "attenuation", self.corrections, settings)
+
+    def epithelium(self, progress: Progress = SILENT) -> Ints:
+        """Return the (y, x) thickness in samples of a surface layer; 0 where none stands out."""
+        require_calibration(self.scan)
+
+        def compute() -> Ints:
+            starts = self._starts(progress)
+            return epithelium_thickness(self.volume, starts, progress)
+
+        return self._remember(compute, progress, "epithelium", self.corrections.surface)
+
+    def beer_model(
+        self, settings: AttenuationSettings = _ATTENUATION, progress: Progress = SILENT
+    ) -> BeerModel:
+        """Return what fits Beer's law to this scan's A-lines."""
+        require_calibration(self.scan)
+        mask = self.tissue(progress.part(0, 0.8)) & np.isfinite(self.surface(progress))
+        starts = self._starts(progress)
+        layer = self.epithelium(progress.part(0.8, 1)) if settings.epithelium else 0 * starts
+        return BeerModel(self.volume, starts, layer, mask, settings)
 
     def aline(
         self,

@@ -1,20 +1,121 @@
-"""The tissue surface."""
+"""The tissue surface, as a shortest path across each B-scan.
+
+The search runs twice. On averaged A-lines it picks the right edge among coverslips, glare and
+deeper layers. At full resolution it then places that edge exactly, within a narrow band.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
-from napari_octclf.core.arrays import Floats
+from napari_octclf.core.arrays import Array, Bytes, Floats, Ints, Mask
+from napari_octclf.core.parallel import blocks, thread_map
 from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.optics.edges import (
+    THIN,
+    Contrast,
+    edge_scores,
+    measure_contrast,
+    without_lines,
+)
 from napari_octclf.optics.paths import best_paths
-from napari_octclf.optics.volume import CodedVolume
+from napari_octclf.optics.volume import CodedVolume, binned, runs_from
+
+_MESSAGE = "Finding the surface"
+_BAND = 8
+# The edge lies where the signal has made this much of its rise from the background.
+_RISEN = 0.68
+
+
+@dataclass(frozen=True, eq=False)
+class _Trace:
+    """The path through averaged A-lines, with the codes beside it, each as (y, x)."""
+
+    depth: Ints
+    above: Array
+    body: Array
+    deep: Array
+    peak: Array
 
 
 def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Floats:
-    """Return the index along z of the first tissue sample of each A-line; NaN where none."""
+    """Return the (y, x) index along z of each A-line's first tissue sample; NaN where none.
 
-    def trace(rows: slice) -> Floats:
-        smooth = ndimage.uniform_filter(volume.read(rows).astype(np.float32), (3, 5, 3))
-        rise = np.diff(smooth, axis=2, prepend=smooth[..., :1])
-        return best_paths(rise / max(rise.max(), 1), 0.1).astype(np.float32)
+    A scan with no stated scale that shows no step from background into tissue, such as a stack of
+    fibres, starts inside the tissue: its surface is 0 everywhere.
+    """
+    columns = 4 if volume.shape[1] >= 128 else 2
+    box = (min(columns, volume.shape[0]), columns)
+    lines = volume.gather(
+        lambda rows: binned(volume.read(rows), *box), progress.part(0, 0.4), _MESSAGE, box[0]
+    )
+    if box[0] == 1:
+        lines = ndimage.uniform_filter1d(lines, 3, axis=1)
+    contrast = measure_contrast(lines, volume.levels.zero_is_missing)
+    trace = _trace(lines, contrast, progress.part(0.4, 0.75))
+    # A faint top layer counts where there is clear tissue beneath it.
+    clear = max(0.2 * contrast.span, 3 * contrast.noise)
+    found = (trace.deep - contrast.floor > clear) & (trace.body - contrast.floor > clear / 3)
+    if volume.levels.db is None and contrast.tissue > 0 and not _steps_up(trace, found, contrast):
+        return np.zeros(volume.shape[:2], np.float32)
+    level = (trace.body + trace.peak) / 2
 
-    return volume.gather(trace, progress, "Finding the surface")
+    def refine(rows: slice) -> Floats:
+        guide = np.rint(spread(trace.depth, box, rows, volume.shape)).astype(np.int32)
+        rise = np.maximum(spread(level, box, rows, volume.shape) - contrast.floor, 1)
+        band = volume.flattened(rows, guide - _BAND, 2 * _BAND + 1)
+        depth = _place_edge((band - np.float32(contrast.floor)) / rise[..., None], guide)
+        present = spread(found, box, rows, volume.shape) > 0.5
+        return np.where(present, depth.clip(0, volume.shape[2] - 1), np.nan).astype(np.float32)
+
+    return volume.gather(refine, progress.part(0.75, 1), _MESSAGE)
+
+
+def _trace(lines: Bytes, contrast: Contrast, progress: Progress) -> _Trace:
+    parts = blocks(len(lines), max(1, 2**18 // lines[0].size))
+    paths = thread_map(
+        lambda rows: best_paths(edge_scores(lines[rows], contrast), 0.04, 4.0), parts, progress
+    )
+    depth = np.concatenate(paths)
+    # A B-scan that strays from its neighbours takes their depth.
+    typical = ndimage.median_filter(depth, (5, 1), mode="mirror")
+    depth = np.where(np.abs(depth - typical) > _BAND, typical, depth)
+    around = np.concatenate([runs_from(lines[rows], depth[rows] - 12, 112) for rows in parts])
+    above, below = around[..., :11], around[..., 12:]
+    thick = without_lines(around[..., 10:], THIN + 2)
+    return _Trace(
+        depth,
+        above=above.min(axis=2).astype(np.float32),
+        body=thick[..., :16].max(axis=2).astype(np.float32),
+        deep=thick.max(axis=2).astype(np.float32),
+        peak=below[..., :_BAND].max(axis=2).astype(np.float32),
+    )
+
+
+def _steps_up(trace: _Trace, found: Mask, contrast: Contrast) -> bool:
+    """Tell whether what lies just above the path is mostly background."""
+    if not found.any():
+        return False
+    murk = (trace.above[found] - contrast.floor) / (trace.body[found] - contrast.floor)
+    return bool(np.median(murk) < 0.3)
+
+
+def _place_edge(band: Floats, guide: Ints) -> Ints:
+    """Return the depths that best part dark samples above from bright ones below."""
+    votes = np.clip((band - _RISEN) / (1 - _RISEN), -1, 1)
+    if guide.min() < _BAND:
+        votes[guide[..., None] + np.arange(-_BAND, _BAND + 1) < 0] = -1
+    below = np.cumsum(votes[..., ::-1], axis=2)[..., ::-1]
+    return guide - _BAND + best_paths(below, 0.3)
+
+
+def spread(coarse: Array, box: tuple[int, int], rows: slice, shape: tuple[int, ...]) -> Floats:
+    """Interpolate a map of boxes of A-lines at every A-line of some B-scans."""
+    for axis, at in enumerate((np.arange(shape[0])[rows], np.arange(shape[1]))):
+        place = ((at + 0.5) / box[axis] - 0.5).clip(0, coarse.shape[axis] - 1).astype(np.float32)
+        before = place.astype(int)
+        after = np.minimum(before + 1, coarse.shape[axis] - 1)
+        share = np.expand_dims(place % 1, 1 - axis)
+        coarse = coarse.take(before, axis) * (1 - share) + coarse.take(after, axis) * share
+    return coarse.astype(np.float32)

@@ -8,9 +8,18 @@ from skimage.filters import threshold_otsu
 from napari_octclf.core.arrays import Array, Bytes, Floats, Mask
 from napari_octclf.core.corrections import BrushStroke
 from napari_octclf.core.geometry import pixel_box, rasterise
+from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.core.scan import Plane, plane_pixel_um
+from napari_octclf.optics.edges import THICK, Contrast, measure_contrast
+from napari_octclf.optics.volume import ALL, CodedVolume, binned, first_samples
 
 _DISC_UM = 100.0
 _DISC_PX = 10
+# Background rises above the noise floor by less than this share of what tissue does.
+_BACKGROUND_SHARE = 0.45
+# Stain takes at least this many levels from the darkest channel.
+_STAINED = 12
+_EDGE_PX = 4
 
 
 def disc_radius(shape: tuple[int, ...], pixel_um: tuple[float, float] | None) -> float:
@@ -34,31 +43,92 @@ def tidy(mask: Mask, radius: float) -> Mask:
     return ~open_by_reconstruction(~open_by_reconstruction(mask, radius), radius)
 
 
-def _smooth(image: Array, radius: float) -> Floats:
-    return ndimage.gaussian_filter(image.astype(np.float32), radius / 4)  # type: ignore[no-any-return]
+def _smooth(image: Array, sigma: float) -> Floats:
+    smooth: Floats = ndimage.gaussian_filter(image.astype(np.float32), sigma)
+    return smooth
 
 
-def bright_tissue(image: Array, floor: float, radius: float) -> Mask:
+def bright_tissue(image: Array, floor: float, radius: float, logarithmic: bool) -> Mask:
     """Return the tissue of an OCT or SHG en-face image, whose background lies near ``floor``."""
-    smooth = _smooth(image, radius)
-    threshold = threshold_otsu(smooth)
-    bright = smooth > threshold
+    above = np.maximum(_smooth(image, radius / (4 if logarithmic else 1.5)) - floor, 0)
+    if not logarithmic:
+        # On a linear scale, faint tissue lies nearer to the background than to bright tissue.
+        above = np.sqrt(above)
+    bright = above > threshold_otsu(above)
     if bright.all() or not bright.any():
-        return smooth > floor  # type: ignore[no-any-return]
-    if np.median(smooth[~bright]) - floor > 0.4 * (np.median(smooth[bright]) - floor):
-        return np.ones(image.shape, bool)
-    return tidy(bright, radius)
+        return above > 0
+    dark, light = np.median(above[~bright]), np.median(above[bright])
+    if dark > _BACKGROUND_SHARE * light:
+        # Both sides are tissue. Background too small for Otsu's method to see is still left out.
+        return tidy(above > 0.5 * _BACKGROUND_SHARE * light, radius)
+    return tidy(above > min(dark + light, 2 * _BACKGROUND_SHARE * light) / 2, radius)
 
 
 def stained_tissue(picture: Bytes, radius: float) -> Mask:
     """Return the tissue of a bright-field colour picture, whose background is blank glass."""
-    darkest = _smooth(picture.min(axis=2), radius)
-    return tidy(darkest < 220, radius)
+    darkest, lightest = picture.min(axis=2), picture.max(axis=2)
+    smooth = _smooth(darkest, radius / 4)
+    roughness = _smooth(np.abs(darkest - smooth), radius / 2)
+    padding = ndimage.maximum_filter(lightest < 8, 7)
+    padding = open_by_reconstruction(padding, radius)
+    blank, tint = (roughness < 3) & ~padding, (lightest - darkest) / np.maximum(lightest, 1)
+    rim = np.concatenate(
+        [(blank | padding)[[0, -1]].ravel(), (blank | padding)[:, [0, -1]].ravel()]
+    )
+    # Glass has no colour, unless a photograph's lamp tints it, and then it surrounds the section.
+    blank &= tint < (0.25 if rim.mean() > 0.6 else 0.08)
+    glass = np.zeros(darkest.shape, bool)
+    if blank.mean() > 0.05:
+        level = np.median(smooth[blank])
+        if level > np.quantile(smooth, 0.99) - 2 * _STAINED:
+            glass = smooth > level - _STAINED
+    return tidy(~glass & ~padding, radius)
 
 
-def bscan_tissue(image: Array, surface: Floats, floor: float) -> Mask:
-    """Return the (z, x) band from the surface down to where the signal sinks into the noise."""
-    return np.arange(len(image))[:, None] >= surface - 3  # type: ignore[no-any-return]
+def bscan_tissue(image: Bytes, surface: Floats, contrast: Contrast) -> Mask:
+    """Return the (z, x) band from just above the surface to where the signal sinks into noise.
+
+    Dark layers inside the band belong to it, and so does the edge itself.
+    """
+    depth = np.arange(len(image))[:, None]
+    smooth = ndimage.uniform_filter(np.maximum(image, contrast.floor, dtype=np.float32), (9, 15))
+    bright = (smooth > contrast.floor + 0.25 * contrast.span) & (depth >= surface)
+    bright = open_by_reconstruction(bright, 3)
+    last = np.where(bright, depth, 0).max(axis=0)
+    # A vessel's shadow does not end the tissue beneath it.
+    last = ndimage.grey_closing(last, 25)
+    return (depth >= surface - _EDGE_PX) & (depth <= np.fmax(last, surface + THICK))
+
+
+def find_tissue(
+    volume: CodedVolume, surface: Floats, depth: int, progress: Progress = SILENT
+) -> Mask:
+    """Return a scan's tissue as (y, x), or as (z, x) for a single B-scan.
+
+    In a volume it is judged on the mean of ``depth`` samples from the surface down.
+    """
+    scan, levels = volume.scan, volume.levels
+    radius = disc_radius(scan.shape, plane_pixel_um(scan.description, Plane.ENFACE))
+    stained = scan.description.modality not in ("oct", "shg") and scan.plane is Plane.ENFACE
+    if stained and scan.colour is not None and np.median(scan.colour.max(axis=2)) > 64:
+        return stained_tissue(scan.colour, radius)
+    if scan.plane is Plane.ENFACE:
+        image = levels.grey.to_bytes(volume.read(ALL)[..., 0])
+        return bright_tissue(image, 0, radius, levels.db is not None)
+    contrast = measure_contrast(binned(volume.sample, 1, 8), levels.zero_is_missing)
+    inside = not np.any(surface)
+    if scan.plane is Plane.BSCAN:
+        image = volume.sample[0].T
+        return np.ones(image.shape, bool) if inside else bscan_tissue(image, surface[0], contrast)
+    starts, depth = first_samples(surface), scan.shape[2] if inside else depth
+
+    def mean_below(rows: slice) -> Floats:
+        runs = volume.flattened(rows, starts[rows], depth)
+        return runs.mean(axis=2, dtype=np.float32)  # type: ignore[no-any-return]
+
+    found, top = np.isfinite(surface), volume.gather(mean_below, progress, "Finding the tissue")
+    floor = 0.0 if inside and levels.db is None else contrast.floor
+    return found & bright_tissue(np.where(found, top, floor), floor, radius, not inside)
 
 
 def painted(mask: Mask, strokes: tuple[BrushStroke, ...]) -> Mask:

@@ -71,12 +71,7 @@ class CodedVolume:
         top, bottom, length = int(starts.min()), int(starts.max()) + depth, self.shape[2]
         first, last = min(max(top, 0), length - 1), max(min(bottom, length), 1)
         codes = self.read(rows, columns, slice(first, last))
-        before, after = max(first - top, 0), max(bottom - last, 0)
-        if before or after:
-            codes = np.pad(codes, ((0, 0), (0, 0), (before, after)), mode="edge")
-        y, x = np.ogrid[: codes.shape[0], : codes.shape[1]]
-        runs: Bytes = sliding_window_view(codes, depth, axis=2)[y, x, starts - first + before]
-        return runs
+        return runs_from(codes, starts - first, depth)
 
     def slabs(self, multiple: int = 1) -> list[slice]:
         """Cut the B-scans into blocks of bounded size, each a multiple of so many."""
@@ -89,6 +84,16 @@ class CodedVolume:
         """Run ``work`` on every block of B-scans, on all cores, and join the results along y."""
         _ = self.levels  # Measured once, before the threads want it.
         return np.concatenate(thread_map(work, self.slabs(multiple), progress, message))
+
+
+def runs_from(codes: Bytes, starts: Ints, depth: int) -> Bytes:
+    """Return ``depth`` samples of each A-line from its start, repeating the end values beyond."""
+    before, after = max(-int(starts.min()), 0), max(int(starts.max()) + depth - codes.shape[2], 0)
+    if before or after:
+        codes = np.pad(codes, ((0, 0), (0, 0), (before, after)), mode="edge")
+    y, x = np.ogrid[: codes.shape[0], : codes.shape[1]]
+    runs: Bytes = sliding_window_view(codes, depth, axis=2)[y, x, starts + before]
+    return runs
 
 
 def first_samples(surface: Floats) -> Ints:
@@ -137,3 +142,16 @@ def _transpose_tiles(source: Array, target: Array) -> None:
             out[1, i], out[5, i] = _swap(b, f, four, np.int64(fours))
             out[2, i], out[6, i] = _swap(c, g, four, np.int64(fours))
             out[3, i], out[7, i] = _swap(d, h, four, np.int64(fours))
+
+
+def binned(codes: Bytes, rows: int, columns: int) -> Bytes:
+    """Return the mean A-line of each box of so many. A box at the edge repeats its last line."""
+    for axis, size in enumerate((rows, columns)):
+        lines = np.moveaxis(codes, axis, 0)
+        total = lines[::size].astype(np.uint16)
+        for offset in range(1, size):
+            part = lines[offset::size]
+            total[: len(part)] += part
+            total[len(part) :] += lines[-1]
+        codes = np.moveaxis(total, 0, axis)
+    return ((codes + rows * columns // 2) // (rows * columns)).astype(np.uint8)

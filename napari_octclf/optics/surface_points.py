@@ -1,0 +1,85 @@
+"""A detected surface, corrected by the points that a person clicked.
+
+Near a click the shortest path is found again, within a corridor that is closed at the click and
+widens away from it. Clicks on one B-scan that lie near each other are joined, and the correction
+carries on into the neighbouring B-scans.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from napari_octclf.core.arrays import Floats
+from napari_octclf.core.corrections import SurfacePoint
+from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.optics.paths import best_paths
+from napari_octclf.optics.volume import CodedVolume, first_samples
+
+# A click acts this far, as a share of the B-scan's width.
+_REACH = 1 / 6
+_WIDENING = 0.25
+_RIGHT_PX = 4
+
+
+def corrected_surface(
+    volume: CodedVolume,
+    detected: Floats,
+    points: Sequence[SurfacePoint],
+    progress: Progress = SILENT,
+) -> Floats:
+    """Return the surface that passes through the points and is otherwise as detected."""
+    count, width, depth = volume.shape
+    reach = max(8, round(width * _REACH))
+    filled = first_samples(detected)
+    target = np.full(detected.shape, np.nan, np.float32)
+    distance = np.full(detected.shape, np.inf, np.float32)
+    for y, xs, zs in _strokes(points, volume.shape, 2 * reach):
+        box = np.s_[
+            max(y - reach, 0) : y + reach + 1,
+            max(round(xs[0]) - reach, 0) : round(xs[-1]) + reach + 1,
+        ]
+        rows, x = np.arange(count)[box[0], None], np.arange(width)[box[1]]
+        # The specimen's tilt from one B-scan to the next carries the clicks with it.
+        tilt = np.median(filled[box[0]] - filled[y], axis=1, keepdims=True)
+        line = np.interp(x, xs, zs) + tilt
+        away = np.hypot(rows - y, np.abs(x[:, None] - xs).min(axis=1))
+        nearer = (away < distance[box]) & (away <= reach)
+        target[box][nearer], distance[box][nearer] = line[nearer], away[nearer]
+    surface = detected.copy()
+    for y, _ in progress.steps(np.flatnonzero(np.isfinite(target).any(axis=1)).tolist()):
+        near = np.isfinite(target[y])
+        aim = target[y].clip(0, depth - 1)
+        surface[y, near] = _retrace(volume, y, detected[y], aim, distance[y])
+    return surface
+
+
+def _strokes(
+    points: Sequence[SurfacePoint], shape: tuple[int, int, int], gap: float
+) -> Iterator[tuple[int, Floats, Floats]]:
+    """Yield each run of clicks on one B-scan as (y, xs, zs). A later click replaces one at its x."""
+    for y in sorted({point.y for point in points if 0 <= point.y < shape[0]}):
+        depths = {min(max(round(p.x), 0), shape[1] - 1): p.z for p in points if p.y == y}
+        clicks = np.array(sorted(depths.items()), float)
+        for run in np.split(clicks, np.flatnonzero(np.diff(clicks[:, 0]) > gap) + 1):
+            yield y, run[:, 0], run[:, 1]
+
+
+def _retrace(
+    volume: CodedVolume, y: int, detected: Floats, target: Floats, distance: Floats
+) -> Floats:
+    """Return the new depths of those A-lines of a B-scan that have a target."""
+    near = np.isfinite(target)
+    detected, target, distance = detected[near], target[near], distance[near]
+    # At most half way back to the detected edge, or the path would return to it.
+    error = np.nan_to_num(np.abs(detected - target), nan=4 * _RIGHT_PX)
+    corridor = np.minimum(0.5 + _WIDENING * distance, np.maximum(_RIGHT_PX, error / 2))
+    top = max(int((target - corridor).min()) - 8, 0)
+    depths = slice(top, int((target + corridor).max()) + 8)
+    codes = volume.read(slice(y, y + 1), depths=depths)[0, near].astype(np.float32)
+    rise = ndimage.correlate1d(ndimage.uniform_filter1d(codes, 5, axis=0), [-1] * 4 + [1] * 4)
+    off = np.abs(top + np.arange(codes.shape[1]) - target[:, None])
+    scores = rise / max(rise.max(), 1) - 0.005 * off - 100 * (off > corridor[:, None])
+    path = top + best_paths(scores[None], 0.03)[0]
+    already_right = np.abs(detected - target) <= corridor
+    return np.where(already_right, detected, path).astype(np.float32)
