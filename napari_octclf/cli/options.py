@@ -30,6 +30,8 @@ class ScanOptions:
         The dB of the lowest and highest grey level of an integer export: --db-range=-10,50.
     array
         Which array of an NPZ, MAT or HDF5 file.
+    layout
+        Of a file without a header, such as 'uint16 512x1000x1024 big-endian offset=128'.
     modality
         Such as oct or shg.
     """
@@ -40,10 +42,12 @@ class ScanOptions:
     scale: str | None = None
     db_range: str | None = None
     array: str | None = None
+    layout: str | None = None
     modality: str | None = None
 
     def description(self) -> "ScanDescription":
         from napari_octclf.core.description import describe
+        from napari_octclf.io.formats.binary import parse_layout
 
         return describe(
             axes=self.axes,
@@ -52,6 +56,7 @@ class ScanOptions:
             scale=self.scale,
             db_range=self.db_range.split(",") if self.db_range else None,
             array=self.array,
+            layout=parse_layout(self.layout),
             modality=self.modality,
         )
 

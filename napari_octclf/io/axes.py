@@ -8,7 +8,7 @@ import numpy as np
 from napari_octclf.core.arrays import Array, LazyArray
 from napari_octclf.core.description import ScanDescription, Spacing
 from napari_octclf.core.errors import MissingInfoError
-from napari_octclf.io.lazy import Squeezed
+from napari_octclf.io.lazy import Permuted
 from napari_octclf.io.stored import StoredArray, reading, sized
 from napari_octclf.io.volume import plain_values
 
@@ -70,10 +70,11 @@ def arrange(path: Path, stored: StoredArray, wanted: ScanDescription) -> Arrange
 
 def _squeezed(stored: StoredArray) -> StoredArray:
     data = stored.data
+    long_axes = [axis for axis, length in enumerate(data.shape) if length > 1]
     pairs = zip(stored.steps_um, data.shape, strict=False)
     return replace(
         stored,
-        data=data.squeeze() if isinstance(data, np.ndarray) else Squeezed(data),
+        data=data.squeeze() if isinstance(data, np.ndarray) else Permuted(data, long_axes),
         steps_um=tuple(step for step, length in pairs if length > 1),
     )
 

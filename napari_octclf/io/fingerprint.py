@@ -22,7 +22,7 @@ def is_stray(path: Path) -> bool:
     return hidden or name in ("thumbs.db", "desktop.ini", "__macosx")
 
 
-def _files(path: Path) -> dict[str, Path]:
+def files_of(path: Path) -> dict[str, Path]:
     """Return a file, or the files of a folder by their names within it."""
     if not path.is_dir():
         return {"": path}
@@ -33,7 +33,7 @@ def _files(path: Path) -> dict[str, Path]:
 def stamp(path: Path) -> str:
     """Return a key of a file's or folder's size and time, which costs no reading."""
     with reading(path):
-        statuses = {name: file.stat() for name, file in _files(path).items()}
+        statuses = {name: file.stat() for name, file in files_of(path).items()}
     return content_key([(name, s.st_size, s.st_mtime_ns) for name, s in statuses.items()])
 
 
@@ -41,7 +41,7 @@ def fingerprint(path: Path, progress: Progress = SILENT) -> str:
     """Return a key of all of a file's or folder's content, whatever it is called."""
     digest = hashlib.sha256()
     with reading(path):
-        files = _files(path)
+        files = files_of(path)
         total, done = sum(file.stat().st_size for file in files.values()), 0
         for name, file in files.items():
             digest.update(name.encode("utf-8", "surrogateescape"))

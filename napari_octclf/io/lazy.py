@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -101,19 +101,20 @@ class Pages:
         return pages.reshape((*numbers.shape, *part))
 
 
-class Squeezed:
-    """An array on disk without its axes of length one."""
+class Permuted:
+    """An array on disk with its axes in another order. Axes that are left out have length one."""
 
-    def __init__(self, source: LazyArray) -> None:
-        self._source = source
-        self._kept = [axis for axis, length in enumerate(source.shape) if length > 1]
-        self.shape = tuple(source.shape[axis] for axis in self._kept)
+    def __init__(self, source: LazyArray, order: Sequence[int]) -> None:
+        self._source, self._order = source, order
+        self.shape = tuple(source.shape[axis] for axis in order)
         self.dtype = source.dtype
-        self.chunks = tuple(chunks_of(source)[axis] for axis in self._kept)
+        self.chunks = tuple(chunks_of(source)[axis] for axis in order)
 
     def __getitem__(self, key: Any) -> Any:
-        parts = dict(zip(self._kept, full_key(key, len(self.shape)), strict=True))
-        return self._source[tuple(parts.get(axis, 0) for axis in range(len(self._source.shape)))]
+        parts = dict(zip(self._order, full_key(key, len(self.shape)), strict=True))
+        values = self._source[tuple(parts.get(axis, 0) for axis in range(len(self._source.shape)))]
+        left = [axis for axis, part in parts.items() if isinstance(part, slice)]
+        return np.transpose(values, [sorted(left).index(axis) for axis in left])
 
 
 def chunks_of(array: LazyArray) -> tuple[int, ...]:

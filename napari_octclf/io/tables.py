@@ -186,7 +186,7 @@ def _table(
         if any(line) and [column_name(cell) for cell in line] != header:
             fault = None
             if separator is not None and any(line[len(header) :]):
-                fault = f"It has more cells than the header. Put quotes around text that holds '{separator}'."
+                fault = f"It has more cells than the header. Quote text that holds '{separator}'."
             cells = {name: cell for name, cell in zip(header, line, strict=False) if name}
             rows.append(Row(number, cells, "," if sure else None, fault))
     return Table(path, columns, tuple(rows))

@@ -83,6 +83,12 @@ class Volume:
             self._read(box, whole[box])
         return whole
 
+    def verify(self, progress: Progress) -> None:
+        """Decode all of it once, so that damage shows now and not in the middle of a job."""
+        if not isinstance(self._source, np.ndarray):
+            for rows, _ in progress.steps(self._blocks):
+                self._read_afresh(full_key(rows, 3))
+
     def __getitem__(self, key: Any) -> Any:
         parts = full_key(key, 3)
         if self._kept is None:

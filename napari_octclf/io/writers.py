@@ -138,7 +138,11 @@ def _fill_zarr(path: Path, scan: Scan, description: ScanDescription, progress: P
     }
     attributes = {"multiscales": [multiscale], **_own_word(description)}
     group = zarr.create_group(path, zarr_format=2, attributes=attributes)
-    options: dict[str, Any] = {"chunk_key_encoding": {"name": "v2", "separator": "/"}}
+    options: dict[str, Any] = {
+        "chunk_key_encoding": {"name": "v2", "separator": "/"},
+        # With every chunk written, a missing one shows that a copy is incomplete.
+        "config": {"write_empty_chunks": True},
+    }
     if scan.plane is not None:
         image = _image(scan)
         group.create_array("0", data=np.moveaxis(image, 2, 0) if "c" in axes else image, **options)

@@ -5,11 +5,14 @@ from pathlib import Path
 
 from napari_octclf.core.description import ScanDescription
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.io.fingerprint import files_of
 from napari_octclf.io.stored import (
     MAX_IMAGE_PIXELS,
     MAX_SCAN_BYTES,
+    MAX_UNPACKED_BYTES,
     StoredArray,
     byte_count,
+    check_unpacked,
     damaged,
     reading,
     sized,
@@ -23,6 +26,9 @@ SCAN_SUFFIXES = (
     *(".npz", ".mat", ".h5", ".hdf5", ".hdf", ".nii", ".nii.gz", ".oct", ".zarr"),
     *BINARY_SUFFIXES,
 )
+
+# Noise keeps a real scan from being compressed by anything near this factor.
+_MAX_PACKING = 50
 
 # A module of this package, the place of a signature in the file, and the signatures.
 _SIGNATURES = (
@@ -111,3 +117,8 @@ def _check(path: Path, stored: StoredArray) -> None:
             f"{MAX_SCAN_BYTES // 2**30} GiB, and {MAX_IMAGE_PIXELS // 10**6} million pixels in one "
             "plane. If it is a slide, add it as a slide; otherwise export it in parts."
         )
+    # A few kilobytes of HDF5 or Zarr can claim any amount of zeros.
+    if byte_count(shape, dtype) > MAX_UNPACKED_BYTES:
+        held = sum(file.stat().st_size for file in files_of(path).values())
+        if byte_count(shape, dtype) > _MAX_PACKING * held:
+            check_unpacked(path, byte_count(shape, dtype))

@@ -1,0 +1,71 @@
+"""OME-Zarr images of versions 0.1 to 0.5, and bare Zarr arrays."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from napari_octclf.core.description import ScanDescription
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.io.formats.tiff_tags import OWN_KEY
+from napari_octclf.io.lazy import Permuted
+from napari_octclf.io.stored import StoredArray, choose_array, damaged, length_um
+
+
+def read(path: Path, wanted: ScanDescription) -> StoredArray:
+    root = zarr.open(path, mode="r")
+    if isinstance(root, zarr.Array):
+        return StoredArray(_checked(path, root), colour=None)
+    # bioformats2raw puts the image one level down.
+    for group in (root, root.get("0")):
+        attributes: Any = group.attrs.asdict() if isinstance(group, zarr.Group) else {}
+        if multiscales := attributes.get("ome", attributes).get("multiscales"):
+            return _image(path, group, multiscales[0], attributes.get(OWN_KEY))
+    arrays = dict(root.arrays())
+    name = choose_array(path, {name: array.shape for name, array in arrays.items()}, wanted.array)
+    return StoredArray(_checked(path, arrays[name]), said=ScanDescription(array=name), colour=None)
+
+
+def _checked(path: Path, array: Any) -> Any:
+    # A Zarr array names its own codecs, and one of those on offer unpickles.
+    if "pickle" in json.dumps(array.metadata.to_dict(), default=str).lower():
+        raise OctclfError(
+            f"{path} holds pickled Python objects, which are never loaded because they can run "
+            "code. Save the scan as a plain array of numbers."
+        )
+    if array.size and not array.nchunks_initialized:
+        raise damaged(path, "it has none of its chunks")
+    return array
+
+
+def _image(path: Path, group: Any, multiscale: dict[str, Any], own: object) -> StoredArray:
+    level = multiscale["datasets"][0]
+    array = _checked(path, group[level["path"]])
+    axes = [{"name": a} if isinstance(a, str) else a for a in multiscale.get("axes", "tczyx")]
+    names = [axis["name"].lower() for axis in axes]
+    if len(names) != array.ndim:
+        raise damaged(path, f"it names {len(names)} axes for an array of {array.ndim}")
+    scale = np.ones(array.ndim)
+    for owner in (level, multiscale):
+        for transform in owner.get("coordinateTransformations", ()):
+            scale *= transform.get("scale", 1.0)
+    # Time and channel axes of length one go, and three channels become colour.
+    order = [at for at, name in enumerate(names) if name in "zyx" or array.shape[at] > 1]
+    colour = [at for at in order if names[at] == "c" and array.shape[at] == 3]
+    order = [at for at in order if at not in colour]
+    spatial = "".join(names[at] for at in order)
+    stored = StoredArray(
+        Permuted(array, order + colour),
+        tuple(length_um(scale[at], axes[at].get("unit")) for at in order),
+        ScanDescription(axes=spatial if sorted(spatial) in ([*"xyz"], [*"xz"]) else None),
+        colour=bool(colour),
+        z_is_nominal=spatial == "zyx",
+    )
+    if own is None:
+        return stored
+    if array.nchunks_initialized < array.nchunks:
+        raise damaged(path, f"it has {array.nchunks_initialized} of its {array.nchunks} chunks")
+    return replace(stored, said=ScanDescription.model_validate(own), z_is_nominal=False)

@@ -1,0 +1,110 @@
+"""A folder of numbered slices, one to a file."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from natsort import natsorted
+
+from napari_octclf.core.arrays import Array
+from napari_octclf.core.description import ScanDescription
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.io.axes import spatial_shape
+from napari_octclf.io.fingerprint import is_stray
+from napari_octclf.io.formats.registry import SLICE_SUFFIXES, open_stored
+from napari_octclf.io.lazy import Pages
+from napari_octclf.io.stored import StoredArray, reading, sized
+
+
+def slice_files(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Return the largest set of images named alike but for numbers, in order, and the others."""
+    alike = defaultdict(list)
+    for file in natsorted(folder.iterdir(), key=lambda file: file.name.casefold()):
+        # DICOM exports often have no extension.
+        image = file.suffix.lower() in (*SLICE_SUFFIXES, "") and file.name != "DICOMDIR"
+        if image and file.is_file() and not is_stray(file):
+            alike[re.sub(r"\d+", "#", file.name.casefold())].append(file)
+    slices = max(alike.values(), key=len, default=[])
+    return slices, [file for files in alike.values() if files is not slices for file in files]
+
+
+def read(path: Path, wanted: ScanDescription) -> StoredArray:
+    files, others = slice_files(path)
+    if len(files) < 2:
+        raise OctclfError(
+            f"{path} holds no series of numbered images. Choose a folder with one file for each "
+            "slice, or choose a file."
+        )
+    if len(others) >= len(files):
+        raise _mixed(path, files[0], others[0])
+    slices = [open_stored(file, ScanDescription()) for file in files]
+    _check_alike(path, files, slices)
+    first, positions = slices[0], [stored.position for stored in slices]
+    numbers = [position for position in positions if position is not None]
+    if len(set(numbers)) < len(files):
+        numbers = _numbers(path, files)
+    files = [files[at] for at in np.argsort(numbers)]
+    notes = [*first.notes, *_gaps(path, sorted(numbers))]
+    if others:
+        left_out = ", ".join(file.name for file in others[:5]) + ", …" * (len(others) > 5)
+        notes.append(f"These images in {path.name} are not part of its series: {left_out}.")
+
+    def read_slice(number: int) -> Array:
+        # Opened afresh, so that decoded slices are not all kept.
+        with reading(files[number]):
+            return np.asarray(open_stored(files[number], ScanDescription()).data[...])
+
+    axes = first.said.axes
+    return StoredArray(
+        Pages((len(files), *first.data.shape), first.data.dtype, read_slice),
+        (None, *first.steps_um),
+        first.said.but(axes=f"y{axes}" if axes in ("zx", "xz") else None, array=None),
+        colour=len(first.data.shape) > 2,
+        notes=tuple(notes),
+        z_in_tissue=first.z_in_tissue,
+    )
+
+
+def _mixed(path: Path, one: Path, another: Path) -> OctclfError:
+    return OctclfError(
+        f"{path} holds more than one series, such as {one.name} and {another.name}. Put each "
+        "in a folder of its own."
+    )
+
+
+def _check_alike(path: Path, files: Sequence[Path], slices: Sequence[StoredArray]) -> None:
+    first = slices[0].data
+    if len(spatial_shape(slices[0])) != 2:
+        raise OctclfError(f"{files[0]} is no single slice. Add the files of {path} one by one.")
+    for file, stored in zip(files, slices, strict=True):
+        data = stored.data
+        if (data.shape, data.dtype) != (first.shape, first.dtype):
+            raise OctclfError(
+                f"{file} is {sized(data.shape)} of {data.dtype}, and {files[0].name} is "
+                f"{sized(first.shape)} of {first.dtype}. Take out the files that are not slices "
+                "of this volume."
+            )
+
+
+def _numbers(path: Path, files: Sequence[Path]) -> list[int]:
+    """Return the number in each name that counts the slices: the one with the fewest gaps."""
+    columns = zip(*([int(n) for n in re.findall(r"\d+", file.name)] for file in files), strict=True)
+    counters = [column for column in columns if len(set(column)) == len(files)]
+    if not counters:
+        raise _mixed(path, files[0], files[-1])
+    return list(min(counters, key=lambda column: max(column) - min(column)))
+
+
+def _gaps(path: Path, numbers: Sequence[int]) -> list[str]:
+    step = min(after - before for before, after in pairwise(numbers))
+    gaps = [f"{a} and {b}" for a, b in pairwise(numbers) if b - a >= 2 * step]
+    if not gaps:
+        return []
+    return [
+        f"{path.name} has a gap: slices are missing between numbers {', '.join(gaps[:8])}"
+        f"{', and more' * (len(gaps) > 8)}. The rest were joined, so distances across a gap "
+        "are too short."
+    ]

@@ -1,0 +1,65 @@
+"""What a file is, read from its header."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import tifffile
+
+from napari_octclf.core.description import ScanDescription, Spacing
+from napari_octclf.core.errors import MissingInfoError
+from napari_octclf.io.axes import arrange
+from napari_octclf.io.formats.registry import SCAN_SUFFIXES, format_of, open_stored
+from napari_octclf.io.scans import load
+from napari_octclf.io.slides import SLIDE_SUFFIXES, open_slide
+from napari_octclf.io.stored import reading
+
+# A tiled colour TIFF with a side longer than this is a slide, even without a pyramid.
+_SLIDE_PX = 4096
+
+
+@dataclass(frozen=True)
+class FileFacts:
+    """``shape`` is (y, x, z), or ``None`` while the axes are unknown."""
+
+    is_slide: bool
+    stored_shape: tuple[int, ...]
+    dtype: str
+    shape: tuple[int, int, int] | None
+    description: ScanDescription
+    notes: tuple[str, ...] = ()
+
+
+def is_whole_slide(path: Path) -> bool:
+    """Whether a file comes from a slide scanner. A plain photograph could be a slide or a scan."""
+    suffix = path.suffix.lower()
+    if suffix in SLIDE_SUFFIXES and suffix not in SCAN_SUFFIXES:
+        return True
+    with reading(path):
+        if format_of(path) != "tiff":
+            return False
+        with tifffile.TiffFile(path) as tiff:
+            series, page = tiff.series[0], tiff.pages.first
+            large = series.is_pyramidal or max(page.shape) > _SLIDE_PX
+            flat_colour = series.ndim == 3 and series.shape[series.axes.find("C")] in (3, 4)
+            return bool(tiff.is_svs or (flat_colour and large and page.is_tiled))
+
+
+def inspect_file(path: Path, wanted: ScanDescription) -> FileFacts:
+    """Return the size and description of a scan or slide. Unknown axes are no error here."""
+    if wanted.layout is None and is_whole_slide(path):
+        slide = open_slide(path)
+        said = ScanDescription(axes="yx", spacing=Spacing(y=slide.pixel_um, x=slide.pixel_um))
+        return FileFacts(True, (*slide.shape, 3), "uint8", (*slide.shape, 1), wanted.over(said))
+    stored = open_stored(path, wanted)
+    shape, dtype = stored.data.shape, stored.data.dtype.name
+    try:
+        arranged = arrange(path, stored, wanted)
+    except MissingInfoError as error:
+        if wanted.axes is not None:
+            raise
+        description = wanted.over(stored.said).but(axes=None)
+        return FileFacts(False, shape, dtype, None, description, (*stored.notes, str(error)))
+    if 1 in arranged.shape:
+        # A picture that is cut short has a whole header, and costs little to decode.
+        load(path, arranged)
+    return FileFacts(False, shape, dtype, arranged.shape, arranged.description, arranged.notes)
