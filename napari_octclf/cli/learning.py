@@ -1,3 +1,235 @@
 """Commands that extract features, validate, train and predict."""
 
-COMMANDS = ()
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from napari_octclf.cli.options import FROM_FILE, ScanOptions
+from napari_octclf.cli.output import JsonFlag, print_json, print_notes, progress_bar
+from napari_octclf.cli.planning import (
+    AUTO_METHOD,
+    USUAL_PLAN,
+    MethodOptions,
+    PlanOptions,
+    Scheduler,
+)
+
+if TYPE_CHECKING:
+    from napari_octclf.jobs.labelled import LeftOut
+    from napari_octclf.jobs.validate import Validation
+    from napari_octclf.study.state import State
+
+_SIMULATED = "These data are simulated."
+
+
+def _print_left_out(left_out: Sequence["LeftOut"]) -> None:
+    reasons = Counter(each.reason for each in left_out)
+    print_notes(f"Left out {count} of the regions: {reason}" for reason, count in reasons.items())
+
+
+def features(
+    study: Path,
+    /,
+    *,
+    out: Path,
+    method: MethodOptions = AUTO_METHOD,
+    scheduler: Scheduler = None,
+    json: JsonFlag = False,
+) -> None:
+    """Write a CSV table of features, with one row for each labelled window."""
+    from napari_octclf.jobs.cluster import Runner
+    from napari_octclf.jobs.feature_table import feature_table
+    from napari_octclf.methods.presets import leading_method
+    from napari_octclf.study.study import Study
+
+    with Study(study) as opened, progress_bar() as progress:
+        chosen = leading_method(method.recipe(progress))
+        table = feature_table(opened, chosen, (), progress, Runner(scheduler))
+    table.write(out)
+    _print_left_out(table.cohort.left_out)
+    windows, count = table.values.shape
+    if json:
+        print_json({"file": str(out), "method": chosen.name, "windows": windows, "features": count})
+    else:
+        print(f"Wrote {count} {chosen.name} features of {windows} windows to {out}")
+
+
+def validate(
+    study: Path,
+    /,
+    *,
+    method: MethodOptions = AUTO_METHOD,
+    plan: PlanOptions = USUAL_PLAN,
+    model: Path | None = None,
+    report: Path | None = None,
+    code_patients: bool = False,
+    scheduler: Scheduler = None,
+    json: JsonFlag = False,
+) -> None:
+    """Measure how well a method does on patients that it has not seen.
+
+    Parameters
+    ----------
+    model
+        Tests this saved model instead, on the patients that it was not trained on.
+    report
+        Also writes a self-contained HTML report.
+    code_patients
+        Replaces patient ids with codes in the report.
+    """
+    from napari_octclf.jobs import validate as job
+    from napari_octclf.jobs.cluster import Runner
+    from napari_octclf.jobs.external import validate_saved
+    from napari_octclf.methods.model import load_model
+    from napari_octclf.study.study import Study
+
+    with Study(study) as opened:
+        with progress_bar() as progress:
+            how = (plan.plan(opened.state), progress, Runner(scheduler))
+            if model is None:
+                result = job.validate(opened, method.recipe(progress), *how)
+            else:
+                result = validate_saved(opened, load_model(model), *how)
+        if report is not None:
+            from napari_octclf.jobs.report.study import write_study_report
+
+            write_study_report(opened, result, report, code_patients=code_patients)
+        _print_validation(opened.state, result, json)
+
+
+def _print_validation(state: "State", result: "Validation", json: bool) -> None:
+    from napari_octclf.evaluation.wording import INTERVALS, describe
+    from napari_octclf.jobs.shortcuts import check_shortcuts
+
+    figures = result.figures()
+    warnings = [each.sentence for each in check_shortcuts(state, result) if each.warning]
+    _print_left_out(result.left_out)
+    print_notes([*result.notes, *[_SIMULATED] * result.simulated])
+    if not json:
+        print(*describe(figures), INTERVALS, *warnings, sep="\n")
+        return
+    names = [info.name for info in result.classes]
+    predictions = [
+        {
+            "patient": state.patients[score.patient_id].name,
+            "scan": state.scans[score.scan_id].name,
+            "region": score.region_id,
+            "label": names[score.label],
+            "predicted": names[score.predicted],
+            "probabilities": dict(zip(names, score.probabilities, strict=True)),
+            **score.model_dump(include={"withheld", "fold", "repeat"}),
+        }
+        for score in result.scores
+    ]
+    details = {"plan", "protocol", "folds", "left_out", "notes", "simulated", "versions"}
+    print_json(
+        {
+            "method": result.recipe.name,
+            **figures.model_dump(mode="json"),
+            **result.model_dump(mode="json", include=details),
+            "warnings": warnings,
+            "predictions": predictions,
+        }
+    )
+
+
+def train(
+    study: Path,
+    /,
+    *,
+    out: Path,
+    method: MethodOptions = AUTO_METHOD,
+    plan: PlanOptions = USUAL_PLAN,
+    scheduler: Scheduler = None,
+    json: JsonFlag = False,
+) -> None:
+    """Train a model on all labelled regions, and write its file."""
+    from napari_octclf.jobs import train as job
+    from napari_octclf.jobs.cluster import Runner
+    from napari_octclf.methods.model import save_model
+    from napari_octclf.study.study import Study
+
+    with Study(study) as opened, progress_bar() as progress:
+        recipe = method.recipe(progress)
+        model = job.train(opened, recipe, plan.plan(opened.state), progress, Runner(scheduler))
+    save_model(model, out)
+    print_notes([*model.notes, *[_SIMULATED] * model.card.simulated])
+    names = [info.name for info in model.classes]
+    if json:
+        counts = model.card.model_dump(include={"patients", "regions", "left_out", "simulated"})
+        print_json({"file": str(out), "method": recipe.name, "classes": names, **counts})
+    else:
+        print(f"Wrote a {recipe.name} model of {', '.join(names)} to {out}")
+
+
+def predict(
+    model: Path,
+    scan: Path,
+    /,
+    *,
+    out: Path,
+    options: ScanOptions = FROM_FILE,
+    json: JsonFlag = False,
+) -> None:
+    """Paint a scan: writes classes.tif, probabilities.tif and prediction.json into a folder."""
+    from napari_octclf.jobs.predict import SEEN_IN_TRAINING, predict_file
+    from napari_octclf.jobs.prediction_files import write_prediction
+    from napari_octclf.methods.model import load_model
+
+    with progress_bar() as progress:
+        prediction = predict_file(load_model(model), scan, options.description(), progress)
+    summary = write_prediction(out, prediction)
+    simulated = ["The model learnt from simulated data."] * prediction.simulated
+    print_notes([*prediction.notes, *[SEEN_IN_TRAINING] * prediction.seen, *simulated])
+    if json:
+        print_json(summary)
+    else:
+        print(f"Wrote the prediction to {out}")
+
+
+def predict_study(
+    model: Path,
+    study: Path,
+    /,
+    *,
+    out: Path | None = None,
+    scheduler: Scheduler = None,
+    json: JsonFlag = False,
+) -> None:
+    """Predict on every scan of a study, and list them with the most suspicious first.
+
+    Parameters
+    ----------
+    out
+        Also writes each scan's files into a folder scan-ID here, with GeoJSON for aligned slides.
+    """
+    from napari_octclf.jobs import predict as job
+    from napari_octclf.jobs.cluster import Runner
+    from napari_octclf.jobs.prediction_files import write_study_predictions
+    from napari_octclf.methods.model import load_model
+    from napari_octclf.study.study import Study
+
+    loaded = load_model(model)
+    with Study(study) as opened, progress_bar() as progress:
+        findings = job.predict_study(opened, loaded, progress, Runner(scheduler))
+        if out is not None:
+            write_study_predictions(out, opened, loaded, findings, progress)
+        state = opened.state
+    rows = []
+    for finding in findings.scans:
+        scan = state.scans[finding.scan_id]
+        rows.append({"patient": state.patient_of(scan).name, "scan": scan.name, **dict(finding)})
+        if not json:
+            verdict = finding.problem or (
+                "no call" if finding.suspicion is None else f"{finding.suspicion:.2f}"
+            )
+            print(
+                rows[-1]["patient"], scan.name, verdict, "seen in training" * finding.seen, sep="\t"
+            )
+    print_notes([_SIMULATED] * (loaded.card.simulated or state.simulated))
+    if json:
+        print_json({"scans": rows, "simulated": loaded.card.simulated or state.simulated})
+
+
+COMMANDS = (features, validate, train, predict, predict_study)

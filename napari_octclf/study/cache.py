@@ -3,19 +3,31 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
+from pydantic import Field
 
 from napari_octclf import __version__
 from napari_octclf.core.arrays import Array
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.files import writing
-from napari_octclf.core.records import content_key
+from napari_octclf.core.records import Record, content_key
 
-DEFAULT_LIMIT_BYTES = 20 * 2**30
+GIB = 2**30
+# Listing the folder after every entry would be slow, so the limit may be passed by this share.
+_SLACK = 0.02
+
+# How many bytes this process may still write to each cache before it looks at the limit again.
+_allowance: dict[Path, float] = {}
+
+
+class CacheLimit(Record):
+    """The preference, kept under the name ``cache``, of how large a study's cache may grow."""
+
+    gib: float = Field(20, ge=0.1, le=100_000, title="Size limit (GB)")
 
 
 @dataclass(frozen=True)
@@ -23,11 +35,12 @@ class ArrayCache:
     """An ``ArrayStore`` in a folder that several processes may share.
 
     Each array is an NPZ file, whose checksum shows damage. An entry that cannot be read is computed
-    again, and one that cannot be written is simply not kept.
+    again, and one that cannot be written is simply not kept. It trims itself to ``limit``.
     """
 
     folder: Path
     scope: str = __version__
+    limit: CacheLimit = field(default_factory=CacheLimit)
 
     def scoped(self, *values: object) -> "ArrayCache":
         """Return the part of the cache whose entries also depend on these values."""
@@ -50,6 +63,10 @@ class ArrayCache:
     def put(self, key: str, array: Array) -> None:
         with suppress(OctclfError), writing(self._path(key)) as draft:
             np.savez(draft, array=array)
+        _allowance[self.folder] = _allowance.get(self.folder, 0) - array.nbytes
+        if _allowance[self.folder] < 0:
+            _allowance[self.folder] = _SLACK * self.limit.gib * GIB
+            self.trim()
 
     def fetch(self, key: str, compute: Callable[[], Array]) -> Array:
         array = self.get(key)
@@ -69,8 +86,9 @@ class ArrayCache:
     def size_bytes(self) -> int:
         return sum(size for _, size, _ in self._entries())
 
-    def trim(self, limit_bytes: int = DEFAULT_LIMIT_BYTES) -> None:
+    def trim(self, limit_bytes: float | None = None) -> None:
         """Delete the entries that were used longest ago, until the rest fit. 0 clears the cache."""
+        limit_bytes = self.limit.gib * GIB if limit_bytes is None else limit_bytes
         kept = 0
         for _, size, path in sorted(self._entries(), reverse=True):
             kept += size

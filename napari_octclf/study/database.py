@@ -19,6 +19,7 @@ from napari_octclf.core.files import writing
 from napari_octclf.study.records import TABLES, Change, Entity
 from napari_octclf.study.state import State
 
+STUDY_FILE = "study.sqlite"
 FORMAT_VERSION = 1
 _APPLICATION_ID = 0x4F435443  # "OCTC"
 _WAIT_S = 10.0
@@ -137,6 +138,15 @@ class Database:
                 f"{self.path} is in study format {version}, and this napari-octclf reads up to "
                 f"format {FORMAT_VERSION}. Update napari-octclf to open it."
             )
+        if self.run("PRAGMA quick_check(1)")[0][0] != "ok":
+            raise _damaged(self.path, "its tables do not check out")
+
+    def copy_to(self, path: Path) -> None:
+        """Copy the whole study file, as it stands between two transactions."""
+        with self.lock, _explained(path), closing(sqlite3.connect(path, timeout=_WAIT_S)) as copy:
+            # Without this, a backup would wait for ever on a file that another window has locked.
+            copy.execute("BEGIN IMMEDIATE").connection.rollback()
+            self._connection.backup(copy)
 
     def close(self) -> None:
         with self.lock:

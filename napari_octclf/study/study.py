@@ -1,6 +1,7 @@
 """A study folder, open for reading and editing."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,14 +12,16 @@ from psygnal import Signal
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.palette import EXCLUDE_COLOUR
-from napari_octclf.study.cache import ArrayCache
-from napari_octclf.study.database import Database, create_database
+from napari_octclf.study.backups import back_up
+from napari_octclf.study.cache import CACHE_PREFERENCE, ArrayCache, CacheSettings
+from napari_octclf.study.database import STUDY_FILE, Database, create_database
 from napari_octclf.study.edit import Edit
 from napari_octclf.study.records import Change, Source, TissueClass
 from napari_octclf.study.results import Preferences, Results
 from napari_octclf.study.state import State
 
-STUDY_FILE = "study.sqlite"
+# Seconds of editing between backups. Closing an edited study also makes one.
+_BACKUP_EVERY_S = 600
 
 
 def is_study(folder: Path) -> bool:
@@ -57,10 +60,12 @@ class Study:
         self._version: int | None = None
         self._undo: list[_Step] = []
         self._redo: list[_Step] = []
+        self._backup_due = 0.0
+        self._unsaved = False
         try:
             self.refresh()
         except OctclfError:
-            self.close()
+            self.database.close()
             raise
 
     @classmethod
@@ -80,7 +85,22 @@ class Study:
         self.close()
 
     def close(self) -> None:
+        if self._unsaved:
+            self._back_up()
         self.database.close()
+
+    def _back_up(self) -> None:
+        back_up(self.database)
+        self._backup_due, self._unsaved = time.monotonic() + _BACKUP_EVERY_S, False
+
+    def _stored(self, changes: list[Change]) -> None:
+        self.state, self._unsaved = self.state.after(changes), True
+        if time.monotonic() >= self._backup_due:
+            self._back_up()
+
+    def trim_cache(self) -> None:
+        """Bring the cache within the limit that the study has for it."""
+        self.cache.trim(self.preferences.get(CACHE_PREFERENCE, CacheSettings()).limit_bytes)
 
     @property
     def name(self) -> str:
@@ -102,7 +122,7 @@ class Study:
                 changes = edit.changes()
                 self.database.write(action, changes)
             if changes:
-                self.state = self.state.after(changes)
+                self._stored(changes)
                 self._undo.append(_Step(action, changes))
                 self._redo.clear()
 
@@ -135,7 +155,7 @@ class Study:
                         "same item since. Change it by hand instead."
                     )
                 self.database.write(f"{verb}: {step.action}", step.changes)
-            self.state = self.state.after(step.changes)
+            self._stored(step.changes)
             done.pop()
             undone.append(step)
 

@@ -1,0 +1,131 @@
+"""The options that say what to learn and how, shared by the commands that fit models."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from napari_octclf.core.errors import OctclfError
+
+if TYPE_CHECKING:
+    from napari_octclf.core.progress import Progress
+    from napari_octclf.jobs.plan import Plan
+    from napari_octclf.methods.method import Recipe
+    from napari_octclf.study.state import State
+
+Repeated = Annotated[tuple[str, ...], Parameter(negative="", consume_multiple=False)]
+Scheduler = Annotated[
+    str | None, Parameter(help="A Dask scheduler's address. By default the work runs here.")
+]
+
+
+@Parameter(name="*", group="Choosing a method")
+@dataclass(frozen=True, kw_only=True)
+class MethodOptions:
+    """A preset, and changes to it.
+
+    Parameters
+    ----------
+    method
+        auto, haralick-2d, haralick-3d, ctsw, scattering, bscan-texture, textons-2d, textons-3d,
+        vgg, conv-lstm, cnn-3d or embedding. Naming vgg or embedding downloads their weights.
+    classifier
+        Another classifier for the preset, such as svm, lda, trees, mlp, logistic or rvm.
+    set
+        A setting, such as window_um=1000 or extractor.levels=32. Repeat it for more.
+    """
+
+    method: str = "auto"
+    classifier: str | None = None
+    set: Repeated = ()
+
+    def recipe(self, progress: "Progress") -> "Recipe":
+        from napari_octclf.features.pretrained import download
+        from napari_octclf.methods.presets import recipe_named
+
+        recipe = recipe_named(self.method)
+        changes = [f"classifier.name={self.classifier}"] * bool(self.classifier) + list(self.set)
+        if changes:
+            recipe = _changed(recipe, changes)
+        for method in recipe.methods:
+            for backbone in method.backbones:
+                download(backbone, progress)
+        return recipe
+
+
+def _changed(recipe: "Recipe", changes: list[str]) -> "Recipe":
+    from pydantic import ValidationError
+
+    from napari_octclf.core.description import explain
+    from napari_octclf.methods.method import Method, Recipe
+
+    if not recipe.methods:
+        raise OctclfError("auto chooses its own settings. Name a method to change them.")
+    fields = recipe.methods[0].model_dump()
+    for change in changes:
+        _apply(fields, change)
+    try:
+        return Recipe.of(Method.model_validate(fields))
+    except ValidationError as error:
+        raise OctclfError(explain(error)) from error
+
+
+def _apply(fields: dict[str, Any], change: str) -> None:
+    path, equals, value = change.partition("=")
+    *parents, name = path.strip().split(".")
+    for parent in parents:
+        fields = fields.get(parent, {}) if isinstance(fields, dict) else {}
+    if not equals or not isinstance(fields, dict) or not fields:
+        raise OctclfError(f"Cannot read --set '{change}'. Write it as in extractor.levels=32.")
+    if name == "name" and parents:
+        fields.clear()
+    listed = isinstance(fields.get(name), tuple)
+    fields[name] = value.split(",") if listed else value or None
+
+
+@Parameter(name="*", group="Classes and splits")
+@dataclass(frozen=True, kw_only=True)
+class PlanOptions:
+    """What to tell apart, and how to test it.
+
+    Parameters
+    ----------
+    group
+        A class, or several under one name: --group Healthy --group "Cancer=HGS,Clear cell".
+        By default each class stands for itself.
+    protocol
+        leave-one-out, ten-folds or two-thirds. By default the first; above 50 patients, the second.
+    repeats
+        Runs with other seeds, or the number of two-thirds splits.
+    sensitivity
+        Chooses the threshold, in training, for this sensitivity, such as 0.95.
+    score_proposed
+        Also scores regions that a model proposed.
+    seed
+        The same seed gives the same result.
+    """
+
+    group: Repeated = ()
+    protocol: str = "default"
+    repeats: int | None = None
+    sensitivity: float | None = None
+    score_proposed: Annotated[bool, Parameter(negative="")] = False
+    seed: int = 0
+
+    def plan(self, state: "State") -> "Plan":
+        from pydantic import ValidationError
+
+        from napari_octclf.core.description import explain
+        from napari_octclf.jobs.plan import Plan, group_of
+
+        named = [text.partition("=") for text in self.group]
+        groups = [group_of(state, name, of.split(",") if of else [name]) for name, _, of in named]
+        fields = {name: value for name, value in vars(self).items() if name != "group"}
+        try:
+            return Plan(groups=tuple(groups), **fields)
+        except ValidationError as error:
+            raise OctclfError(explain(error)) from error
+
+
+AUTO_METHOD = MethodOptions()
+USUAL_PLAN = PlanOptions()
