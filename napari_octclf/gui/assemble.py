@@ -16,9 +16,14 @@ from napari_octclf.gui.workspace import Workspace
 _PARTS = (study, review, label, importing, raw, optics, align, train, explore, predict, learned)
 
 
-def build_workspace() -> Workspace:
-    workspace = Workspace()
+def furnish(workspace: Workspace) -> Workspace:
+    """Add every part to an empty workspace, and return it."""
     for part in _PARTS:
         part.install(workspace)
     workspace.session.set_study(None)
     return workspace
+
+
+def build_workspace() -> Workspace:
+    """Return a workspace that needs no napari window around it."""
+    return furnish(Workspace())

@@ -1,17 +1,43 @@
 """The ``octclf`` window."""
 
+import signal
+import sys
 from pathlib import Path
 
 import napari
+from napari.qt import get_qapp
 
-from napari_octclf.gui.assemble import build_workspace
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.gui.host import DockedWorkspace
+
+# A job in Python keeps the interpreter for this long each time the window asks for it. Python's
+# own 5 ms add up to a visible stall, as one repaint asks hundreds of times.
+SWITCH_INTERVAL_S = 0.0005
+
+
+def open_window(path: Path | None = None) -> tuple[napari.Viewer, DockedWorkspace]:
+    """Show the window, filling the screen, and start to open a study or a scan in it."""
+    viewer = napari.Viewer(title="octclf", show=False)
+    workspace = DockedWorkspace(viewer, alone=True)
+    viewer.window.add_dock_widget(workspace, name="octclf", area="right")
+    viewer.show()
+    window = workspace.window()
+    window.setGeometry(window.screen().availableGeometry())
+    window.showMaximized()
+    if path is not None:
+        workspace.paths_offered.emit([path])
+    return viewer, workspace
 
 
 def launch(path: Path | None = None) -> None:
     """Open the window, on a study or a scan if one is named, and return when it is closed."""
-    viewer = napari.Viewer(title="octclf")
-    workspace = build_workspace()
-    viewer.window.add_dock_widget(workspace, name="octclf")
-    if path is not None:
-        workspace.session.open_study(path)
-    napari.run()
+    if path is not None and not path.exists():
+        raise OctclfError(f"{path} is no study, file or command. See octclf --help.")
+    _, workspace = open_window(path)
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
+    sys.excepthook = lambda _, error, __: workspace.report(error)
+    # Every edit is already stored, so Ctrl+C in the terminal may end the program at once.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    get_qapp().exec()
+    sys.excepthook = sys.__excepthook__
+    workspace.session.close()

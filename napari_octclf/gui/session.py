@@ -113,7 +113,15 @@ class Session(QObject):
         self.scores.set({})
         self.study_changed.emit()
         self.state_changed.emit()
-        self.select_scan(next(iter(self.state.scans), None))
+        self._show_scan(self._first_scan())
+
+    def close(self) -> None:
+        """End the session without a signal, since the window may be half taken down."""
+        self.jobs.close()
+        self.blockSignals(True)
+        if self.study is not None:
+            self.study.close()
+        self.study = None
 
     def require_study(self) -> Study:
         if self.study is None:
@@ -135,7 +143,7 @@ class Session(QObject):
         before, self.state = self.scan, self.study.state
         self.scan = None if before is None else self.state.scans.get(before.id)
         if self.scan is None:
-            self._show_scan(next(iter(self.state.scans.values()), None))
+            self._show_scan(self._first_scan())
         elif before is not None and _reading(before) != _reading(self.scan):
             self.reopen_scan()
         elif before is not None and before.corrections != self.scan.corrections:
@@ -148,6 +156,9 @@ class Session(QObject):
         if self.tissue.value not in self.state.classes:
             self.tissue.set(None)
         self.state_changed.emit()
+
+    def _first_scan(self) -> ScanRecord | None:
+        return next(iter(self.state.scans.values()), None)
 
     def select_scan(self, scan_id: int | None) -> None:
         if scan_id != (self.scan.id if self.scan else None):

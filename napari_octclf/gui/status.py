@@ -52,7 +52,7 @@ class StatusStrip(QWidget):
         self._news.start(_NEWS_MS)
 
     def _look(self) -> None:
-        # A job shows only once it has lasted from one look to the next, so quick ones never flicker.
+        # A job shows only if it lasts from one look to the next, so quick ones never flicker.
         self._show_job()
         self._seen = list(self._jobs.running)
 

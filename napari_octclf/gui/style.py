@@ -9,11 +9,13 @@ QLabel[role="warning"] {
 }
 QToolButton[role="fold"], QToolButton[role="fold"]:checked { border: none; background: none; }
 QPushButton { padding: 5px 8px; }
+QPushButton[role="class"] { text-align: left; }
 QPushButton:checked { background: #0072b2; color: white; }
 QPushButton[role="primary"] { background: #0072b2; color: white; font-weight: bold; padding: 8px; }
 QPushButton[role="primary"]:hover { background: #0a86cc; }
 QPushButton[role="primary"]:disabled { background: rgba(128, 128, 128, 70); color: gray; }
-QTabBar::tab { padding: 6px 7px; min-width: 0; background: none; border: none;
+QTabBar { background: transparent; border: none; }
+QTabBar::tab { padding: 6px 7px; min-width: 0; background: transparent; border: none;
     border-bottom: 3px solid transparent; }
 QTabBar::tab:selected { background: rgba(128, 128, 128, 50); border-bottom: 3px solid #0a86cc; }
 QTabWidget::pane, QScrollArea { border: none; }

@@ -48,6 +48,7 @@ class Jobs(QObject):
     def __init__(self) -> None:
         super().__init__()
         self.running: list[Job] = []
+        self._closed = False
         self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
     def run(
@@ -83,6 +84,8 @@ class Jobs(QObject):
         if key is not None:
             self.cancel(lambda other: other.key == key)
         job = Job(title, key, for_scan, quiet)
+        if self._closed:
+            return job
         progress = Progress(
             on_report=job.note,
             on_partial=lambda value: self._posted.emit(partial(_tell, job, on_partial, value)),
@@ -108,10 +111,17 @@ class Jobs(QObject):
         for job in filter(which, self.running):
             job.cancel()
 
+    def close(self) -> None:
+        """Cancel every job and call nothing back, since the widgets may be gone."""
+        self._closed = True
+        self.cancel()
+
     def _finish(
         self, job: Job, on_end: Callable[[], object] | None, outcome: Callable[[], None]
     ) -> None:
         self.running.remove(job)
+        if self._closed:
+            return
         self.changed.emit()
         if on_end is not None:
             on_end()

@@ -43,6 +43,11 @@ def literal(text: str) -> str:
     return text.replace("&", "&&")
 
 
+def counted(number: int, noun: str) -> str:
+    """Return, for example, "1 region" or "1,200 regions"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def button(
     text: str, action: Callable[[], object], *, primary: bool = False, tip: str = ""
 ) -> QPushButton:

@@ -5,15 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import shapely
-from qtpy.QtCore import Qt, Signal
+from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import (
     QAction,
     QMenu,
     QMenuBar,
     QPushButton,
+    QSizePolicy,
     QSplitter,
     QStackedWidget,
+    QTabBar,
     QTabWidget,
     QVBoxLayout,
     QWidget,
@@ -72,6 +74,7 @@ class Workspace(QWidget):
         self.enface, self.bscan = self.add_pane(Pane()), self.add_pane(Pane(), below=True)
         self.setStyleSheet(STYLE)
         self.setAcceptDrops(True)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.session.jobs.failed.connect(self.report)
         self.session.step.changed.connect(self._enter_step)
@@ -88,11 +91,19 @@ class Workspace(QWidget):
         self.pages = QTabWidget()
         self.pages.setTabBarAutoHide(True)
         self.pages.addTab(page := QWidget(), PICTURES)
+        self.pages.setTabsClosable(True)
+        self.pages.tabCloseRequested.connect(self.pages.removeTab)
+        for edge in (QTabBar.ButtonPosition.LeftSide, QTabBar.ButtonPosition.RightSide):
+            self.pages.tabBar().setTabButton(0, edge, None)
         page.setLayout(self.stage)
         self.columns = QSplitter()
+        self.columns.addWidget(side := QWidget())
         self.columns.addWidget(self.pages)
         self.columns.addWidget(self.steps)
-        self.columns.setStretchFactor(0, 1)
+        self.columns.setStretchFactor(1, 1)
+        self.columns.setSizes([245, 600, 335])
+        self.side = QVBoxLayout(side)
+        self.side.setContentsMargins(4, 0, 0, 0)
         for splitter in (self.upper, self.pictures, self.columns):
             splitter.setChildrenCollapsible(False)
         self.screens = QStackedWidget()
@@ -114,12 +125,15 @@ class Workspace(QWidget):
         order: int = 50,
         stretch: bool = False,
     ) -> QWidget:
-        """Add controls to a step, lowest ``order`` first. Returns them with their heading."""
+        """Add controls to a step, lowest ``order`` first, or under the worklist for ``Study``."""
         if folded:
             widget = Folded(widget, title or "Advanced")
         elif title:
             widget = column(label(title, "heading"), widget)
-        self.steps.add(step, widget, order, stretch)
+        if step == "Study":
+            self.side.addWidget(widget, int(stretch))
+        else:
+            self.steps.add(step, widget, order, stretch)
         return widget
 
     def add_action(
@@ -177,7 +191,7 @@ class Workspace(QWidget):
         self.pane_added.connect(equip)
 
     def show_page(self, title: str, page: QWidget | None = None) -> None:
-        """Show a wide page, such as results, in a tab beside the pictures. Give it the first time."""
+        """Show a wide page, such as results, in a tab beside the pictures."""
         titles = [self.pages.tabText(index) for index in range(self.pages.count())]
         if literal(title) in titles:
             self.pages.setCurrentIndex(titles.index(literal(title)))
@@ -278,6 +292,18 @@ class Workspace(QWidget):
             with reporting(self):
                 remedy[1](error)
 
+    def keyPressEvent(self, event: Any) -> None:
+        # Every key that gets this far ends here, so that none acts on the user's napari layers.
+        with reporting(self):
+            if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+                self.tool.value.finish()
+            elif event.key() == Qt.Key.Key_Escape:
+                self.tool.value.reset()
+                self.session.region.set(None)
+
+    def keyReleaseEvent(self, event: Any) -> None:
+        event.accept()
+
     def dragEnterEvent(self, event: Any) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):
             event.acceptProposedAction()
@@ -285,7 +311,9 @@ class Workspace(QWidget):
     def dropEvent(self, event: Any) -> None:
         urls = event.mimeData().urls()
         event.acceptProposedAction()
-        self.paths_offered.emit([Path(url.toLocalFile()) for url in urls if url.isLocalFile()])
+        paths = [Path(url.toLocalFile()) for url in urls if url.isLocalFile()]
+        # The program that the files came from stays frozen until this method has returned.
+        QTimer.singleShot(0, lambda: self.paths_offered.emit(paths))
 
     def closeEvent(self, _: Any) -> None:
-        self.session.set_study(None)
+        self.session.close()

@@ -106,7 +106,7 @@ class ScanDisplay(QObject):
                 pane.set_frame(None)
                 continue
             shown = self._shown.get(plane)
-            # The frame names the B-scan that is on the pane, so that a region lands where it is seen.
+            # The frame names the B-scan on the pane, so that a region lands where it is seen.
             bscan = (shown.index if shown else 0) if plane is Plane.BSCAN else None
             frame = Frame.of_scan(scan, plane, bscan)
             pane.set_frame(frame, self._title(scan, plane, shown), scan.simulated)

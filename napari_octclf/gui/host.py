@@ -1,0 +1,91 @@
+"""The workspace inside a napari window, whose own layers it never touches."""
+
+from typing import Any
+
+import napari
+from qtpy.QtCore import Qt, QTimer
+from qtpy.QtWidgets import QDockWidget, QMainWindow, QWidget
+
+from napari_octclf.gui.assemble import furnish
+from napari_octclf.gui.layers import scan_layer
+from napari_octclf.gui.workspace import Workspace
+
+
+class DockedWorkspace(Workspace):
+    """The plugin's widget. It folds napari's panels away unless they hold the user's layers.
+
+    ``alone`` is for the ``octclf`` command, where napari's menus and the dock's title go as well.
+    """
+
+    def __init__(self, napari_viewer: "napari.viewer.Viewer", alone: bool = False) -> None:
+        super().__init__()
+        self._viewer, self._alone = napari_viewer, alone
+        self._dock: QDockWidget | None = None
+        self._folded: list[QWidget] = []
+        furnish(self)
+        self.menus["View"].addSeparator()
+        self.napari_panels = self.add_action(
+            "View", "Show napari's own panels", self._arrange, needs_study=False
+        )
+        self.napari_panels.setCheckable(True)
+        self.napari_panels.setChecked(len(napari_viewer.layers) > 0)
+        self.add_action("View", "Copy this scan to napari's layers", self._copy_scan)
+        napari_viewer.layers.events.inserted.connect(self._make_room)
+        if alone:
+            self.session.study_changed.connect(self._set_title)
+            self.menus["Study"].addSeparator()
+            self.add_action("Study", "Quit", lambda: self.window().close(), needs_study=False)
+
+    def _set_title(self) -> None:
+        study = self.session.study
+        self._viewer.title = "octclf" if study is None else f"octclf – {study.name}"
+
+    def showEvent(self, event: Any) -> None:
+        dock = self.parentWidget()
+        if self._dock is None and isinstance(dock, QDockWidget):
+            self._dock = dock
+            dock.destroyed.connect(self.session.close)
+            dock.topLevelChanged.connect(self._arrange)
+            if self._alone:
+                dock.setTitleBarWidget(QWidget())
+                dock.setContentsMargins(0, 0, 0, 0)
+        if not event.spontaneous():
+            QTimer.singleShot(0, self._arrange)
+
+    def hideEvent(self, event: Any) -> None:
+        if not event.spontaneous():
+            self._unfold()
+
+    def _unfold(self) -> None:
+        while self._folded:
+            self._folded.pop().show()
+
+    def _arrange(self) -> None:
+        dock = self._dock
+        window = dock.parentWidget() if dock is not None and self.isVisible() else None
+        if dock is None or not isinstance(window, QMainWindow):
+            return
+        share = 1.0
+        if self.napari_panels.isChecked() or dock.isFloating():
+            self._unfold()
+            share = 0.65
+        else:
+            panels = [window.centralWidget(), window.statusBar(), *window.findChildren(QDockWidget)]
+            panels += [window.menuBar()] if self._alone else []
+            for panel in panels:
+                if panel is not None and panel is not dock and panel.isVisible():
+                    self._folded.append(panel)
+                    panel.hide()
+        window.resizeDocks([dock], [int(window.width() * share)], Qt.Orientation.Horizontal)
+
+    def _make_room(self) -> None:
+        if self._folded:
+            self.napari_panels.setChecked(True)
+            self._arrange()
+
+    def _copy_scan(self) -> None:
+        scan, prepared = self.session.require_scan(), self.session.prepared
+        if prepared is not None:
+            name = f"{scan.name} (simulated)" if scan.simulated else scan.name
+            data, options, _ = scan_layer(prepared.scan, name)
+            self._viewer.add_image(data, **options)

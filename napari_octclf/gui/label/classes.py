@@ -1,0 +1,138 @@
+"""The study's classes: a button for each, and adding, renaming, recolouring and merging them."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from qtpy.QtWidgets import QCheckBox, QMenu, QPushButton, QSizePolicy, QVBoxLayout, QWidget
+
+from napari_octclf.gui import dialogs
+from napari_octclf.gui.errors import guarded
+from napari_octclf.gui.widgets import button, counted, label, literal, row, swatch, tooltip
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.study.records import TissueClass
+from napari_octclf.study.state import State
+
+_SUSPICIOUS = "Suspicious classes count as positive for sensitivity, and are ranked in predictions."
+_EXCLUDE = "For artefacts and doubtful tissue. No method reads what it covers."
+
+
+def by_key(state: State) -> dict[int, TissueClass]:
+    """Return the classes that have a number key. Exclude's is always 0."""
+    return {**dict(enumerate(state.diagnoses[:9], start=1)), 0: state.exclude_class}
+
+
+class ClassRow(QWidget):
+    def __init__(self, panel: "ClassPanel", tissue: TissueClass, key: int | None) -> None:
+        super().__init__()
+        self.tissue, self._key = tissue, key
+        self.pick = button("", partial(panel.pick, tissue.id), tip=_EXCLUDE * tissue.exclude)
+        self.pick.setCheckable(True)
+        self.pick.setIcon(swatch(tissue.colour))
+        self.pick.setProperty("role", "class")
+        self.pick.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.suspicious = QCheckBox("suspicious")
+        self.suspicious.setChecked(tissue.suspicious)
+        self.suspicious.setToolTip(tooltip(_SUSPICIOUS))
+        self.suspicious.clicked.connect(guarded(panel, partial(panel.toggle_suspicious, tissue)))
+        self.menu = QMenu(self)
+        edits = [("Change the colour…", panel.recolour)]
+        if not tissue.exclude:
+            edits += [("Rename…", panel.rename), ("Merge into…", panel.merge)]
+            edits += [("Remove…", panel.remove)]
+        for text, edit in edits:
+            self.menu.addAction(text).triggered.connect(guarded(panel, partial(edit, tissue)))
+        more = QPushButton("…")
+        more.setToolTip("Rename, recolour, merge or remove")
+        more.clicked.connect(lambda: self.menu.popup(more.mapToGlobal(more.rect().bottomLeft())))
+        layout = row(self.pick, self.suspicious, more)
+        layout.layout().setStretch(0, 1)
+        self.suspicious.setVisible(not tissue.exclude)
+        self.setLayout(layout.layout())
+
+    def show_count(self, regions: int) -> None:
+        key = "" if self._key is None else f"{self._key}  "
+        self.pick.setText(literal(f"{key}{self.tissue.name} ({regions})"))
+
+
+class ClassPanel(QWidget):
+    """``on_pick`` is called with a class's id after the user has chosen it."""
+
+    def __init__(self, workspace: Workspace, on_pick: Callable[[int], None]) -> None:
+        super().__init__()
+        self._session, self._on_pick = workspace.session, on_pick
+        self.rows: list[ClassRow] = []
+        self._first = label("Add a class for each diagnosis, such as Healthy or HGS.", "hint")
+        self._layout = QVBoxLayout(self)
+        self._layout.setContentsMargins(0, 0, 0, 0)
+        self._layout.setSpacing(3)
+        self._layout.addWidget(row(label("Class", "heading"), None, button("Add class…", self.add)))
+        self._layout.addWidget(self._first)
+        self._session.state_changed.connect(self._follow_state)
+        self._session.tissue.changed.connect(self._follow_choice)
+
+    def _follow_state(self) -> None:
+        state = self._session.state
+        classes = [*state.diagnoses, state.exclude_class] if state.classes else []
+        if classes != [line.tissue for line in self.rows]:
+            for line in self.rows:
+                line.hide()
+                line.deleteLater()
+            keys = {tissue.id: key for key, tissue in by_key(state).items()} if classes else {}
+            self.rows = [ClassRow(self, tissue, keys.get(tissue.id)) for tissue in classes]
+            for line in self.rows:
+                self._layout.addWidget(line)
+        self._first.setVisible(not state.diagnoses)
+        counts = Counter(region.class_id for region in state.regions.values())
+        for line in self.rows:
+            line.show_count(counts[line.tissue.id])
+        self._follow_choice()
+
+    def _follow_choice(self) -> None:
+        for line in self.rows:
+            line.pick.setChecked(line.tissue.id == self._session.tissue.value)
+            line.suspicious.setChecked(line.tissue.suspicious)
+
+    def pick(self, class_id: int) -> None:
+        self._session.tissue.set(class_id)
+        self._follow_choice()
+        self._on_pick(class_id)
+
+    def add(self) -> None:
+        if (name := dialogs.ask_text(self, "Name of the new class, such as HGS:")) is not None:
+            with self._session.require_study().edit("Add a class") as edit:
+                tissue = edit.tissue_class(name)
+            self._session.tissue.set(tissue.id)
+
+    def rename(self, tissue: TissueClass) -> None:
+        if (
+            name := dialogs.ask_text(self, f"New name for {tissue.name}:", tissue.name)
+        ) is not None:
+            with self._session.require_study().edit("Rename a class") as edit:
+                edit.rename_class(tissue, name)
+
+    def recolour(self, tissue: TissueClass) -> None:
+        if (colour := dialogs.ask_colour(self, "The class's colour", tissue.colour)) is not None:
+            with self._session.require_study().edit("Recolour a class") as edit:
+                edit.put(tissue.but(colour=colour))
+
+    def toggle_suspicious(self, tissue: TissueClass) -> None:
+        try:
+            with self._session.require_study().edit("Change what is suspicious") as edit:
+                edit.put(tissue.but(suspicious=not tissue.suspicious))
+        finally:
+            self._follow_choice()
+
+    def merge(self, tissue: TissueClass) -> None:
+        others = {c.name: c for c in self._session.state.classes.values() if c.id != tissue.id}
+        name = dialogs.ask_choice(self, f"Give all regions of {tissue.name} to:", [*others][::-1])
+        if name is not None:
+            with self._session.require_study().edit("Merge classes") as edit:
+                edit.merge_class(tissue, others[name])
+
+    def remove(self, tissue: TissueClass) -> None:
+        count = sum(r.class_id == tissue.id for r in self._session.state.regions.values())
+        question = f"Remove {tissue.name} and its {counted(count, 'region')}? You can undo this."
+        if count == 0 or dialogs.confirm(self, question, "Remove"):
+            with self._session.require_study().edit("Remove a class") as edit:
+                edit.delete(tissue)

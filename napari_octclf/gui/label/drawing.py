@@ -1,0 +1,164 @@
+"""The tools that make regions: a stamp of the method's window, and an outline."""
+
+import numpy as np
+import shapely
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.geometry import clean_outline
+from napari_octclf.gui.panes.frame import Frame, Point
+from napari_octclf.gui.panes.marks import Mark
+from napari_octclf.gui.panes.pane import Pane
+from napari_octclf.gui.panes.tool import Tool
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.methods.method import Method, Recipe
+from napari_octclf.methods.presets import leading_method
+from napari_octclf.methods.reading import window_shape
+from napari_octclf.study.placement import carry
+
+DRAFT = "draft"
+# Smaller than this, in pixels, an outline is a slip of the hand.
+_LEAST_AREA = 4
+
+
+def stamp_at(frame: Frame, point: Point, method: Method) -> shapely.Geometry:
+    """Return the method's window around a point, on whole pixels and moved inside the frame."""
+    down, across = frame.pixel_um
+    window = window_shape(method, (down, across) if down and across else None)
+    room = np.array(frame.shape[::-1])
+    size = np.minimum(window[::-1], room)
+    corner = np.clip(np.round(np.add(point, 0.5) - size / 2), 0, room - size) - 0.5
+    return shapely.box(*corner, *(corner + size))
+
+
+class _Drawing(Tool):
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._session = workspace, workspace.session
+
+    def _colour(self) -> str:
+        tissue = self._session.state.classes.get(self._session.tissue.value or 0)
+        return "#ffffff" if tissue is None else tissue.colour
+
+    def _class_id(self) -> int:
+        if self._session.tissue.value is None:
+            raise OctclfError("Choose a class first, in the Label panel. Add one if there is none.")
+        return self._session.tissue.value
+
+    def _store(self, frame: Frame, outline: shapely.Geometry) -> None:
+        tissue = self._session.state.classes[self._class_id()]
+        with self._session.require_study().edit(f"Label {tissue.name}") as edit:
+            edit.put(frame.region(tissue.id, outline))
+        self._session.region.set(None)
+
+    def reset(self) -> None:
+        for pane in self._workspace.panes:
+            pane.put(DRAFT)
+
+
+class Stamp(_Drawing):
+    hint = "Click the tissue to label one window of the chosen class. Ctrl+Z takes it back."
+
+    def method(self) -> Method:
+        """The method whose window the stamp has."""
+        return leading_method(self._session.recipe.value or Recipe(name="auto"))
+
+    def _outline(self, pane: Pane, point: Point | None) -> shapely.Geometry | None:
+        if point is None or pane.frame is None or not pane.frame.holds(point):
+            return None
+        if pane.scan_frame and pane.to_scan and pane.from_scan:
+            # On an aligned slide it is the scan's window, so that it is square where it is read.
+            x, y = pane.to_scan(np.array([point]))[0]
+            if pane.scan_frame.holds((x, y)):
+                return carry(stamp_at(pane.scan_frame, (x, y), self.method()), pane.from_scan)
+        return stamp_at(pane.frame, point, self.method())
+
+    def hover(self, pane: Pane, point: Point | None) -> None:
+        outline = self._outline(pane, point) if self._session.tissue.value else None
+        marks = [] if outline is None else [Mark(outline, self._colour(), width=1, dashed=True)]
+        pane.put(DRAFT, marks=marks)
+
+    def click(self, pane: Pane, point: Point) -> None:
+        if pane.frame is not None and (outline := self._outline(pane, point)) is not None:
+            self._store(pane.frame, outline)
+
+
+class Polygon(_Drawing):
+    hint = (
+        "Click each corner and double-click the last, or hold the button and draw freehand. "
+        "Delete takes back a corner, and Esc starts again."
+    )
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._frame: Frame | None = None
+        self._pane: Pane | None = None
+        self._points: list[Point] = []
+        self._freehand = False
+
+    def _add(self, pane: Pane, point: Point) -> None:
+        self._class_id()
+        if pane.frame != self._frame:
+            self.reset()
+            self._pane, self._frame = pane, pane.frame
+        self._points.append(point)
+        self._sketch()
+
+    def _sketch(self, *next_point: Point) -> None:
+        if self._pane is None:
+            return
+        points, colour = [*self._points, *next_point], self._colour()
+        marks = [Mark(shapely.LineString(points), colour)] if len(points) > 1 else []
+        marks += [Mark(shapely.Point(points[0]), colour)] if points else []
+        self._pane.put(DRAFT, marks=marks)
+
+    def click(self, pane: Pane, point: Point) -> None:
+        closing = pane is self._pane and pane.near(point, np.array(self._points[:1])) is not None
+        if closing and len(self._points) >= 3:
+            self.finish()
+        else:
+            self._add(pane, point)
+
+    def double_click(self, pane: Pane, point: Point) -> None:
+        self.finish()
+
+    def hover(self, pane: Pane, point: Point | None) -> None:
+        if pane is self._pane and self._points:
+            self._sketch(*([] if point is None else [point]))
+
+    def grab(self, pane: Pane, point: Point) -> bool:
+        self._add(pane, point)
+        self._freehand = len(self._points) == 1
+        return True
+
+    def drag(self, pane: Pane, point: Point) -> None:
+        if self._points and pane.near(point, np.array(self._points[-1:]), 3) is None:
+            self._add(pane, point)
+
+    def drop(self, pane: Pane, point: Point) -> None:
+        if self._freehand:
+            self.finish()
+
+    def delete(self) -> bool:
+        if not self._points:
+            return False
+        self._points.pop()
+        self._sketch()
+        return True
+
+    def finish(self) -> None:
+        if self._frame is None or len(self._points) < 3:
+            return
+        frame, drawn = self._frame, shapely.Polygon(self._points)
+        if drawn.convex_hull.area >= _LEAST_AREA:
+            outline = clean_outline(drawn) & frame.outline
+            if outline.area >= _LEAST_AREA:
+                # If the study refuses it, the outline stays on the pane for another try.
+                self._store(frame, outline)
+                self.reset()
+                return
+        self.reset()
+        self._workspace.say("That outline holds none of the picture. Draw it again.")
+
+    def reset(self) -> None:
+        super().reset()
+        self._frame = self._pane = None
+        self._points = []

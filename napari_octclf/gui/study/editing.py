@@ -1,0 +1,107 @@
+"""Undo, redo, and mending the worklist: names, scans under the wrong patient, unwanted scans."""
+
+from qtpy.QtWidgets import QAction
+
+from napari_octclf.gui import dialogs
+from napari_octclf.gui.widgets import counted, literal
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.study.edit import Edit, name_key, tidy_name
+from napari_octclf.study.records import Patient, ScanRecord, SlideRecord, Specimen
+
+
+def add_undo(workspace: Workspace) -> None:
+    session = workspace.session
+
+    def undo() -> None:
+        study = session.require_study()
+        action = study.undo_action
+        study.undo()
+        workspace.say(f"Undone: {action}")
+
+    def redo() -> None:
+        study = session.require_study()
+        action = study.redo_action
+        study.redo()
+        workspace.say(f"Redone: {action}")
+
+    back = workspace.add_action("Edit", "Undo", undo, "Ctrl+Z", needs_study=False)
+    forth = workspace.add_action("Edit", "Redo", redo, "Ctrl+Shift+Z", needs_study=False)
+
+    def describe() -> None:
+        study = session.study
+        actions = (study.undo_action, study.redo_action) if study else (None, None)
+        for entry, verb, action in zip((back, forth), ("Undo", "Redo"), actions, strict=True):
+            entry.setEnabled(action is not None)
+            entry.setText(literal(f"{verb}: {action}") if action else verb)
+
+    session.state_changed.connect(describe)
+
+
+def _drop_if_empty(edit: Edit, specimen: Specimen) -> None:
+    items = [*edit.rows(ScanRecord).values(), *edit.rows(SlideRecord).values()]
+    if all(item.specimen_id != specimen.id for item in items):
+        edit.delete(specimen)
+    if all(other.patient_id != specimen.patient_id for other in edit.rows(Specimen).values()):
+        edit.delete(edit.rows(Patient)[specimen.patient_id])
+
+
+def _move_specimen(edit: Edit, specimen: Specimen, patient: Patient) -> None:
+    """Give a specimen to a patient. It stays apart from one of theirs that has the same name."""
+    if specimen.patient_id == patient.id:
+        return
+    taken = {name_key(s.name) for s in edit.rows(Specimen).values() if s.patient_id == patient.id}
+    name = specimen.name
+    while name_key(name) in taken:
+        name += "+"
+    edit.put(specimen.but(patient_id=patient.id, name=name))
+    if all(other.patient_id != specimen.patient_id for other in edit.rows(Specimen).values()):
+        edit.delete(edit.rows(Patient)[specimen.patient_id])
+
+
+def _rename_patient(workspace: Workspace) -> None:
+    session = workspace.session
+    patient = session.state.patient_of(session.require_scan())
+    name = dialogs.ask_text(workspace, f"New name for patient {patient.name}:", patient.name)
+    if not name or not tidy_name(name):
+        return
+    others = [p for p in session.state.patients.values() if p.id != patient.id]
+    twin = next((other for other in others if name_key(other.name) == name_key(name)), None)
+    if twin is None:
+        with session.require_study().edit("Rename a patient") as edit:
+            edit.put(patient.but(name=tidy_name(name)))
+    elif dialogs.confirm(
+        workspace, f"There is already a patient {twin.name}. Are the two one person?", "Merge them"
+    ):
+        with session.require_study().edit("Merge two patients") as edit:
+            for specimen in [s for s in edit.rows(Specimen).values() if s.patient_id == patient.id]:
+                _move_specimen(edit, specimen, twin)
+
+
+def _move_to_patient(workspace: Workspace) -> None:
+    session = workspace.session
+    specimen = session.state.specimens[session.require_scan().specimen_id]
+    question = f"Specimen {specimen.name}, with its scans and slides, belongs to patient:"
+    if name := dialogs.ask_text(workspace, question):
+        with session.require_study().edit("Move a specimen") as edit:
+            _move_specimen(edit, specimen, edit.patient(name))
+
+
+def _remove_scan(workspace: Workspace) -> None:
+    session = workspace.session
+    scan = session.require_scan()
+    regions = counted(len(session.state.drawn_on_scan(scan.id)), "region")
+    question = f"Remove {scan.name} and its {regions} from the study? Its file is not touched."
+    if dialogs.confirm(workspace, question, "Remove"):
+        with session.require_study().edit("Remove a scan") as edit:
+            edit.delete(scan)
+            _drop_if_empty(edit, session.state.specimens[scan.specimen_id])
+
+
+def add_scan_actions(workspace: Workspace) -> list[QAction]:
+    return [
+        workspace.add_action("Edit", "Rename this patient…", lambda: _rename_patient(workspace)),
+        workspace.add_action(
+            "Edit", "Move this specimen to another patient…", lambda: _move_to_patient(workspace)
+        ),
+        workspace.add_action("Edit", "Remove this scan…", lambda: _remove_scan(workspace)),
+    ]

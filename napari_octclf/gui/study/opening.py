@@ -1,0 +1,117 @@
+"""Making, opening and closing studies, and keeping up with other windows on the same one."""
+
+import os
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+
+import platformdirs
+from qtpy.QtCore import QObject, QTimer
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.progress import Progress
+from napari_octclf.gui import dialogs
+from napari_octclf.gui.study.recent import remember_study
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.study.study import STUDY_FILE, Study, is_study
+
+REFRESH_MS = 2000
+
+
+def is_read_only(study: Study) -> bool:
+    # SQLite keeps its journal beside the file, so it needs the folder as well.
+    return not all(os.access(path, os.W_OK) for path in (study.folder, study.folder / STUDY_FILE))
+
+
+def _unused_folder() -> Path:
+    home = platformdirs.user_documents_path()
+    return next(f for n in count(1) if not (f := home / f"OCT study {n}").exists())
+
+
+def _demo(progress: Progress) -> Study:
+    from napari_octclf.simulation.demo import make_demo
+
+    return Study(make_demo(None, progress))
+
+
+class Opener(QObject):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._workspace, self._session = workspace, workspace.session
+        workspace.paths_offered.connect(self._take)
+        self._session.study_changed.connect(self._remember)
+        self._timer = QTimer(self)
+        self._timer.timeout.connect(self._refresh)
+        self._timer.start(REFRESH_MS)
+
+    def new(self) -> None:
+        folder = dialogs.save_file(self._workspace, "Name the new study's folder", _unused_folder())
+        if folder is not None:
+            self._load("Making the study", lambda _: Study.create(folder))
+
+    def choose(self) -> None:
+        if (folder := dialogs.open_folder(self._workspace, "Open a study's folder")) is not None:
+            self.open(folder)
+
+    def open(self, folder: Path) -> None:
+        self._load("Opening the study", lambda _: Study(folder))
+
+    def demo(self) -> None:
+        self._load("Making the simulated demo", _demo)
+
+    def close(self) -> None:
+        if self._may_leave():
+            self._session.set_study(None)
+
+    def _may_leave(self) -> bool:
+        jobs = self._session.jobs.running
+        busy = [
+            j.title for j in jobs if not (j.quiet or j.for_scan or j.cancelled or j.key == "study")
+        ]
+        return not busy or dialogs.confirm(
+            self._workspace, f"This is still under way: {busy[0]}. Stop it?", "Stop and go on"
+        )
+
+    def _load(
+        self, title: str, work: Callable[[Progress], Study], then: Callable[[], None] | None = None
+    ) -> None:
+        def show(study: Study) -> None:
+            self._session.set_study(study)
+            if then is not None:
+                then()
+
+        if self._may_leave():
+            self._workspace.run(title, work, show, key="study")
+
+    def _take(self, paths: list[Path]) -> None:
+        """Open a study that was dropped or named, or add other files to the open study."""
+        first = paths[0].parent if paths[0].name == STUDY_FILE else paths[0]
+        if missing := [path for path in paths if not path.exists()]:
+            self._workspace.report(OctclfError(f"{missing[0]} does not exist. Check its name."))
+        elif is_study(first):
+            self.open(first)
+        elif self._session.study is not None:
+            self._workspace.files_dropped.emit(paths)
+        else:
+            folder = _unused_folder()
+
+            def add() -> None:
+                self._workspace.say(f"Made a new study in {folder}")
+                self._workspace.files_dropped.emit(paths)
+
+            self._load("Making the study", lambda _: Study.create(folder), add)
+
+    def _remember(self) -> None:
+        if self._session.study is not None:
+            remember_study(self._session.study.folder)
+
+    def _refresh(self) -> None:
+        study = self._session.study
+        if study is not None and all(job.key != "refresh" for job in self._session.jobs.running):
+            self._workspace.run(
+                "Looking for changes",
+                lambda _: study.refresh(),
+                on_error=lambda error: self._workspace.say(str(error)),
+                key="refresh",
+                quiet=True,
+            )
