@@ -5,7 +5,18 @@ import sys
 from cyclopts import App
 
 from napari_octclf import __version__
-from napari_octclf.cli import demo, explore, learning, maps, raw, results, scans, slides, window
+from napari_octclf.cli import (
+    care,
+    demo,
+    explore,
+    learning,
+    maps,
+    raw,
+    results,
+    scans,
+    slides,
+    window,
+)
 from napari_octclf.core.errors import OctclfError
 
 app = App(
@@ -15,7 +26,7 @@ app = App(
     result_action="return_none",
 )
 app.default(window.open_window)
-for _module in (demo, scans, maps, learning, results, explore, slides, raw):
+for _module in (demo, scans, maps, learning, results, explore, slides, raw, care):
     for _command in _module.COMMANDS:
         app.command(_command)
 

@@ -189,7 +189,7 @@ def gather(
     progress: Progress = SILENT,
     runner: Runner = LOCAL,
 ) -> Cohort:
-    """Describe every labelled region of some groups of classes, under each of a recipe's methods."""
+    """Describe the labelled regions of some groups, under each of a recipe's methods."""
     state = study.state
     groups = settle_groups(state, groups)
     rows, unplaced = labelled_regions(state, groups)

@@ -9,7 +9,7 @@ from napari_octclf.study.study import Study
 
 @dataclass(frozen=True)
 class LabelChange:
-    """One region's change. A class is ``None`` where the region did not exist, or no longer does."""
+    """One region's change. A class is ``None`` where the region was not there."""
 
     time: datetime
     author: str

@@ -13,7 +13,7 @@ from psygnal import Signal
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.palette import EXCLUDE_COLOUR
 from napari_octclf.study.backups import back_up
-from napari_octclf.study.cache import CACHE_PREFERENCE, ArrayCache, CacheSettings
+from napari_octclf.study.cache import ArrayCache, CacheLimit
 from napari_octclf.study.database import STUDY_FILE, Database, create_database
 from napari_octclf.study.edit import Edit
 from napari_octclf.study.records import Change, Source, TissueClass
@@ -55,7 +55,6 @@ class Study:
         self.database = Database(self.folder / STUDY_FILE)
         self.results = Results(self.database)
         self.preferences = Preferences(self.database)
-        self.cache = ArrayCache(self.folder / "cache")
         self.state = State()
         self._version: int | None = None
         self._undo: list[_Step] = []
@@ -64,9 +63,11 @@ class Study:
         self._unsaved = False
         try:
             self.refresh()
+            limit = self.preferences.get("cache", CacheLimit())
         except OctclfError:
             self.database.close()
             raise
+        self.cache = ArrayCache(self.folder / "cache", limit=limit)
 
     @classmethod
     def create(cls, folder: Path | str) -> Self:
@@ -97,10 +98,6 @@ class Study:
         self.state, self._unsaved = self.state.after(changes), True
         if time.monotonic() >= self._backup_due:
             self._back_up()
-
-    def trim_cache(self) -> None:
-        """Bring the cache within the limit that the study has for it."""
-        self.cache.trim(self.preferences.get(CACHE_PREFERENCE, CacheSettings()).limit_bytes)
 
     @property
     def name(self) -> str:
@@ -175,7 +172,7 @@ class Study:
                 self.changed.emit(self.state)
 
     def refer_to(self, path: Path, fingerprint: str, stamp: str) -> Source:
-        """Return a reference to a file that holds when the study moves, with or without the file."""
+        """Return a reference that holds when the study moves, with or without the file."""
         path = path.resolve()
         same_drive = path.anchor == self.folder.anchor
         relative = Path(os.path.relpath(path, self.folder)).as_posix() if same_drive else None
