@@ -11,7 +11,8 @@ from napari_octclf.core.arrays import Bytes
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.parallel import blocks
 from napari_octclf.core.progress import SILENT, Progress
-from napari_octclf.io.slides_formats import Level, open_levels, reading
+from napari_octclf.io.slides_formats import Level, open_levels
+from napari_octclf.io.stored import reading
 
 SLIDE_SUFFIXES = (
     ".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".dcm",

@@ -1,9 +1,7 @@
 """The three libraries that read slides: OpenSlide, tifffile and Pillow."""
 
 import math
-import struct
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,14 +11,14 @@ import numpy as np
 import openslide
 import tifffile
 from defusedxml import ElementTree
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from napari_octclf.core.arrays import Array, Bytes
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.io.stored import damaged, length_um
 
 MAX_SIDE_PX = 1_000_000
 
-_UM = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "micron": 1.0, "\\u00B5m": 1.0, "mm": 1e3, "cm": 1e4}
 _UM_PER_TIFF_UNIT = {2: 25400.0, 3: 1e4}
 # Resolution tags that mean a coarser pixel than this are print settings, such as 72 or 300 dpi.
 _COARSEST_TAGGED_UM = 15.0
@@ -40,24 +38,6 @@ class Level:
         return self.read(slice(rows.start, rows.stop), slice(columns.start, columns.stop))
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn what the libraries raise on a broken file into one plain message."""
-    try:
-        yield
-    except Image.DecompressionBombError as error:
-        raise OctclfError(
-            f"{path} is too large for a photograph. Save it as a pyramidal TIFF."
-        ) from error
-    except (
-        *(OSError, ValueError, RuntimeError, LookupError, SyntaxError, TypeError),
-        *(ArithmeticError, struct.error, openslide.OpenSlideError),
-    ) as error:
-        raise OctclfError(
-            f"Cannot read {path} as a slide ({error}). Copy it again, or export it as a TIFF."
-        ) from error
-
-
 def open_levels(path: Path) -> tuple[list[Level], float | None]:
     """Return a file's pyramid, largest first, and its pixel size in µm if it states one."""
     with path.open("rb") as file:
@@ -69,8 +49,8 @@ def open_levels(path: Path) -> tuple[list[Level], float | None]:
         levels, pixel_um = _open_tiff(path)
     else:
         levels, pixel_um = _open_photograph(path), None
-    if not 0 < min(levels[0].shape) <= max(levels[0].shape) <= MAX_SIDE_PX:
-        raise ValueError(f"each side must have between 1 and {MAX_SIDE_PX:,} pixels")
+    if max(levels[0].shape) > MAX_SIDE_PX:
+        raise OctclfError(f"{path} has a side of over {MAX_SIDE_PX:,} pixels. Export a part of it.")
     return levels, pixel_um if pixel_um and 0 < pixel_um < math.inf else None
 
 
@@ -103,7 +83,14 @@ def _open_vendor(path: Path) -> tuple[list[Level], float | None]:
 
 
 def _open_photograph(path: Path) -> list[Level]:
-    with Image.open(path) as image:
+    try:
+        image = Image.open(path)
+    except (Image.DecompressionBombError, UnidentifiedImageError) as error:
+        raise OctclfError(
+            f"{path} is neither a whole-slide file nor a photograph of up to 178 megapixels. "
+            "Export the slide as a pyramidal TIFF."
+        ) from error
+    with image:
         if image.mode.startswith(("I", "F")):
             values = np.asarray(image)[..., None]
             pixels = _as_rgb(values, float(np.nanmax(values)))
@@ -128,15 +115,15 @@ def _open_tiff(path: Path) -> tuple[list[Level], float | None]:
         tissue = [s for s in tiff.series if not any(w in s.name.lower() for w in _NOT_TISSUE)]
         series = max(tissue or tiff.series, key=lambda s: s.sizes["height"] * s.sizes["width"])
         page = series.keyframe
-        if max(page.dataoffsets) + page.databytecounts[-1] > tiff.filehandle.size + 2**20:
-            raise ValueError("the file is cut short")
+        if np.add(page.dataoffsets, page.databytecounts).max() > tiff.filehandle.size:
+            raise damaged(path, "its picture runs past the file's end")
         pixel_um = _tiff_pixel_um(tiff, series)
         if page.photometric.name in ("PALETTE", "SEPARATED", "MINISWHITE", "CIELAB"):
             return _open_photograph(path), pixel_um
-        return _tiff_levels(series), pixel_um
+        return _tiff_levels(path, series), pixel_um
 
 
-def _tiff_levels(series: Any) -> list[Level]:
+def _tiff_levels(path: Path, series: Any) -> list[Level]:
     import zarr
 
     others = [
@@ -144,7 +131,10 @@ def _tiff_levels(series: Any) -> list[Level]:
     ]
     is_colour = series.axes.replace("Y", "").replace("X", "") == "S" or others == [3]
     if others and not is_colour:
-        raise ValueError(f"it holds a stack of {math.prod(others)} images, and a slide is one")
+        raise OctclfError(
+            f"{path} holds a stack of {math.prod(others)} images, and a slide is one picture. "
+            "Export one plane as RGB."
+        )
     order = [series.axes.index("Y"), series.axes.index("X")]
     arrays = [zarr.open_array(series.aszarr(level=n), mode="r") for n in range(len(series.levels))]
 
@@ -165,13 +155,11 @@ def _tiff_pixel_um(tiff: tifffile.TiffFile, series: Any) -> float | None:
     if tiff.ome_metadata:
         for pixels in ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels"):
             if pixels.get("SizeX") == str(series.sizes["width"]) and pixels.get("PhysicalSizeX"):
-                unit = _UM.get(pixels.get("PhysicalSizeXUnit", "µm"), 0.0)
-                return float(pixels.get("PhysicalSizeX")) * unit
+                return length_um(pixels.get("PhysicalSizeX"), pixels.get("PhysicalSizeXUnit", "µm"))
     per_unit = series.keyframe.resolution[0]
     if not per_unit:
         return None
-    unit = _UM.get((tiff.imagej_metadata or {}).get("unit", ""), 0.0)
-    if unit:
-        return float(unit / per_unit)
+    if stated := length_um(1 / per_unit, (tiff.imagej_metadata or {}).get("unit")):
+        return stated
     size = _UM_PER_TIFF_UNIT.get(series.keyframe.resolutionunit, 0.0) / per_unit
     return float(size) if size <= _COARSEST_TAGGED_UM else None

@@ -8,6 +8,7 @@ from zipfile import ZipFile
 import shapely
 from roifile import ROI_SUBTYPE, ROI_TYPE, ImagejRoi
 
+from napari_octclf.core.errors import OctclfError
 from napari_octclf.io.annotations.annotation import MAX_BYTES, Annotation, from_corner_frame
 
 _AREAS = (ROI_TYPE.POLYGON, ROI_TYPE.RECT, ROI_TYPE.OVAL, ROI_TYPE.FREEHAND, ROI_TYPE.TRACED)
@@ -40,5 +41,5 @@ def parse_roi_set(content: bytes) -> list[Annotation | None]:
             if member.filename.lower().endswith(".roi") and "__MACOSX" not in member.filename
         ]
         if sum(member.file_size for member in members) > MAX_BYTES:
-            raise ValueError(f"it unpacks to more than {MAX_BYTES // 2**20} MB")
+            raise OctclfError(f"It unpacks to more than {MAX_BYTES // 2**20} MB. Save fewer ROIs.")
         return [annotation for member in members for annotation in parse_roi(archive.read(member))]

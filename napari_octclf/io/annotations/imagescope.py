@@ -7,6 +7,7 @@ import shapely
 from defusedxml import ElementTree
 from shapely import affinity
 
+from napari_octclf.core.errors import OctclfError
 from napari_octclf.io.annotations.annotation import Annotation, from_corner_frame
 
 _RECTANGLE, _ELLIPSE = "1", "2"
@@ -17,7 +18,7 @@ def parse_imagescope(content: bytes) -> list[Annotation | None]:
     """Read every layer's regions. ``None`` stands for one left out."""
     root = ElementTree.fromstring(content)
     if root.tag != "Annotations":
-        raise ValueError("it is XML, but not ImageScope's")
+        raise OctclfError("It is XML, but not ImageScope's. Export the regions as GeoJSON.")
     return [annotation for layer in root.iterfind("Annotation") for annotation in _layer(layer)]
 
 

@@ -1,19 +1,15 @@
 """Reading an annotation file of any supported kind."""
 
-import struct
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from zipfile import BadZipFile
-
-from shapely.errors import ShapelyError
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.io.annotations.annotation import MAX_BYTES, Annotation
 from napari_octclf.io.annotations.geojson import parse_geojson
 from napari_octclf.io.annotations.imagej import parse_roi, parse_roi_set
 from napari_octclf.io.annotations.imagescope import parse_imagescope
+from napari_octclf.io.stored import reading
 
 PARSERS: dict[str, Callable[[bytes], list[Annotation | None]]] = {
     ".geojson": parse_geojson,
@@ -22,12 +18,6 @@ PARSERS: dict[str, Callable[[bytes], list[Annotation | None]]] = {
     ".roi": parse_roi,
     ".zip": parse_roi_set,
 }
-
-# What a parser or its library raises on content of the wrong shape.
-_MALFORMED = (
-    *(OSError, EOFError, ValueError, TypeError, AttributeError, LookupError, ArithmeticError),
-    *(SyntaxError, RuntimeError, struct.error, zlib.error, BadZipFile, ShapelyError, OctclfError),
-)
 
 
 @dataclass(frozen=True)
@@ -46,14 +36,15 @@ def read_annotation_file(path: Path) -> AnnotationFile:
             f"{path} is not an annotation file that can be read. Export the regions as QuPath "
             "GeoJSON (.geojson, .json), ImageScope XML (.xml) or ImageJ ROIs (.roi, .zip)."
         )
-    try:
+    with reading(path):
         if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MB")
-        found = parse(path.read_bytes())
-    except _MALFORMED as error:
-        raise OctclfError(
-            f"Cannot read the regions in {path} ({error}). Export them again."
-        ) from error
+            raise OctclfError(
+                f"{path} is larger than {MAX_BYTES // 2**20} MB. Export only the annotations."
+            )
+        try:
+            found = parse(path.read_bytes())
+        except OctclfError as error:
+            raise OctclfError(f"{path}: {error}") from error
     annotations = [annotation for annotation in found if annotation is not None]
     if not annotations:
         raise OctclfError(
