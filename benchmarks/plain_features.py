@@ -1,4 +1,4 @@
-"""Haralick and CTSW for one window, by plain library calls: the answers and times to compare with."""
+"""Haralick and CTSW of one window by plain library calls: the answers and times to compare with."""
 
 import numpy as np
 import pywt

@@ -23,7 +23,7 @@ class Svm(VectorClassifier):
 
     variance_percent: VariancePercent = PAPER_VARIANCE_PERCENT
     cost: float = Field(
-        default=3.0,
+        default=30.0,
         title="Cost of errors (C)",
         description="Higher follows the training patients more closely.",
         ge=0.001,

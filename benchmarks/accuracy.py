@@ -1,0 +1,85 @@
+"""Held-out accuracy of presets, with default settings, on the reference and simulated cohorts.
+
+Run with ``python -m benchmarks.accuracy [METHOD ...] [--on COHORT ...]``. With no method, it runs
+the classical presets on the cohorts that they have a target on.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.measure import reference_data, show
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.progress import SILENT
+from napari_octclf.features import pretrained
+from napari_octclf.jobs.importing import import_manifest
+from napari_octclf.jobs.plan import Plan
+from napari_octclf.jobs.validate import validate
+from napari_octclf.methods.presets import recipe_named
+from napari_octclf.simulation.cohort import PAPER_COHORT, SCATTERING_COHORT, write_cohort
+from napari_octclf.study.study import Study
+
+REAL = ("oct-retina", "he-texture")
+SIMULATED = {"simulated-scattering": SCATTERING_COHORT, "simulated-paper": PAPER_COHORT}
+CLASSICAL = {
+    ("haralick-2d", "oct-retina"): 0.86,
+    ("ctsw", "he-texture"): 0.86,
+    ("scattering", "simulated-scattering"): 0.9,
+    ("bscan-texture", "simulated-scattering"): 0.9,
+}
+TARGETS = CLASSICAL | {
+    ("embedding", "oct-retina"): 0.967,
+    ("embedding", "he-texture"): 0.93,
+    ("auto", "oct-retina"): 0.975,
+    ("auto", "he-texture"): 0.94,
+}
+
+
+def open_cohort(name, folder):
+    """Return the study of a cohort, which is made the first time."""
+    if (folder / name).exists():
+        return Study(folder / name)
+    if name in REAL:
+        manifest = reference_data() / name / "manifest.csv"
+    else:
+        manifest = write_cohort(folder / f"{name}-files", SIMULATED[name])
+    study = Study.create(folder / name)
+    import_manifest(study, manifest)
+    return study
+
+
+def measure(method, cohort, folder, seed):
+    what, recipe = f"{method} on {cohort}", recipe_named(method)
+    for backbone in {name for each in recipe.methods for name in each.backbones}:
+        pretrained.download(backbone, SILENT)
+    with open_cohort(cohort, folder) as study:
+        start = time.perf_counter()
+        try:
+            validation = validate(study, recipe, Plan(seed=seed), store=False)
+        except OctclfError as error:
+            print(f"{what}: {error}")
+            return
+    seconds, figures = time.perf_counter() - start, validation.figures()
+    auc = figures.per_region.auc
+    interval = f"{auc.value:.3f} ({auc.low:.3f}–{auc.high:.3f})"
+    show(f"{what}: AUC", interval, TARGETS.get((method, cohort)))
+    show(f"{what}: balanced accuracy", f"{figures.balanced_accuracy:.3f}")
+    show(f"{what}: time for {len(validation.scores)} regions", f"{seconds:.0f} s")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("methods", nargs="*")
+    parser.add_argument("--on", nargs="+", choices=[*REAL, *SIMULATED], default=REAL)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--keep", type=Path, help="keep the studies and their features here")
+    asked = parser.parse_args()
+    runs = [(method, cohort) for method in asked.methods for cohort in asked.on] or CLASSICAL
+    with tempfile.TemporaryDirectory() as scratch:
+        for method, cohort in runs:
+            measure(method, cohort, asked.keep or Path(scratch), asked.seed)
+
+
+if __name__ == "__main__":
+    main()
