@@ -139,14 +139,13 @@ def _finding(batch: _Batch, handle: ScanHandle, progress: Progress) -> Finding:
         prediction = _predict(batch.model, handle, progress, None, early=False)
     except OctclfError as error:
         return Finding(scan_id=scan_id, problem=str(error))
-    counts = prediction.pixel_counts()
     judged = prediction.suspicion()[(prediction.calls > 0) & (prediction.calls != NO_CALL)]
     first = next(iter(rank_areas(prediction, most=1)), None)
     return Finding(
         scan_id=scan_id,
         suspicion=first.probability if first else float(judged.max()) if judged.size else None,
         area_mm2=first.area_mm2 if first else None,
-        no_call_share=counts[NO_CALL] / max(sum(counts.values()), 1),
+        no_call_share=prediction.no_call_share,
         seen=scan_id in batch.seen_scans,
     )
 

@@ -79,9 +79,9 @@ def slide_alignments(state: State, scan_id: int, prediction: Prediction) -> list
     return [a for a in state.alignments_of(scan_id) if a.usable and a.plane is prediction.plane]
 
 
-def write_qupath(path: Path, prediction: Prediction, alignment: Alignment | None) -> None:
+def write_qupath(path: Path, prediction: Prediction, alignment: Alignment) -> None:
     """Write each class's outline, and that of no call, in the pixels of an aligned slide."""
-    if alignment is None or alignment.transform is None or not alignment.usable:
+    if alignment.transform is None or not alignment.usable:
         raise OctclfError(
             "QuPath needs slide pixels, and this scan has no aligned slide. Align one first."
         )

@@ -42,7 +42,7 @@ def train(
     progress: Progress = SILENT,
     runner: Runner = LOCAL,
 ) -> Model:
-    """Fit a recipe to all of a study's labelled regions, by the procedure that ``validate`` tests."""
+    """Fit a recipe to all labelled regions, by the procedure that ``validate`` tests."""
     cohort = gather(study, recipe, plan.groups, progress.part(0, 0.7), runner)
     check_classes(cohort, plan, fewest=1)
     if follows_cohort(cohort):
@@ -79,6 +79,7 @@ def train(
         seed=plan.seed,
         sensitivity=plan.sensitivity,
         trained=now(),
+        stamp=cohort.state.stamp,
         versions=software_versions(),
         scan_tokens=tuple(sorted({scan_token(row.scan.identity) for row in cohort.rows})),
         figures=_validated(

@@ -39,7 +39,7 @@ class Member:
 
 @dataclass(frozen=True, eq=False)
 class Verdicts:
-    """For each region: (region, class) probabilities, the class called, and whether it is withheld."""
+    """For each region: its class probabilities, the class called, and whether that is withheld."""
 
     probabilities: Floats
     predicted: Ints

@@ -77,9 +77,7 @@ class Frame(Record):
     def _check_step(self, scan: Scan, axis: str) -> str | None:
         wanted, step = getattr(self.step_um, axis), _step_um(scan.description, axis)
         if wanted is None:
-            unknown = (
-                "The model's own pixel spacing is unknown, so the scan was read pixel for pixel."
-            )
+            unknown = "The model's spacing is unknown, so the scan was read pixel for pixel."
             return None if step is None else unknown
         if step is None:
             raise MissingInfoError(

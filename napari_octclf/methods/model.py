@@ -20,6 +20,7 @@ from napari_octclf.evaluation.figures import Figures
 from napari_octclf.evaluation.heldout import ClassInfo
 from napari_octclf.methods.fitting import Ensemble, Member
 from napari_octclf.methods.frame import Frame
+from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.reading import Reader
 
 FORMAT_VERSION = 1
@@ -42,8 +43,8 @@ class ModelCard(Record):
 
     ``members`` names the study's classes that each of ``classes`` joins.
     ``patients`` and ``regions`` count the training data of each class, and ``left_out`` the
-    regions that could not be used. ``figures`` are those of a
-    validation of the same recipe on the same labels, if there was one.
+    regions that could not be used. ``figures`` are those of a validation of the same recipe on the
+    same labels, if there was one. ``stamp`` is that of the study that it learnt from.
     """
 
     name: str
@@ -55,6 +56,7 @@ class ModelCard(Record):
     seed: int
     sensitivity: float | None
     trained: str
+    stamp: str
     versions: dict[str, str]
     scan_tokens: tuple[str, ...]
     left_out: int = 0
@@ -63,7 +65,7 @@ class ModelCard(Record):
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A trained model. ``notes`` say why regions were left out; they name files and are not saved."""
+    """A trained model. ``notes`` say why regions were left out. They are not saved."""
 
     card: ModelCard
     ensemble: Ensemble
@@ -81,6 +83,12 @@ class Model:
     @property
     def frame(self) -> Frame:
         return self.ensemble.members[0].reader.frame
+
+    @property
+    def recipe(self) -> Recipe:
+        """The methods that it uses."""
+        methods = tuple(each.reader.method for each in self.ensemble.members)
+        return Recipe(name=self.card.name, methods=methods)
 
     @property
     def backbones(self) -> list[str]:

@@ -62,6 +62,13 @@ class Prediction:
         codes = (*range(1, len(self.classes) + 1), NO_CALL)
         return {code: int(np.count_nonzero(self.calls == code)) for code in codes}
 
+    @property
+    def no_call_share(self) -> float:
+        """The share of the tissue that has no call."""
+        return int(np.count_nonzero(self.calls == NO_CALL)) / max(
+            int(np.count_nonzero(self.calls)), 1
+        )
+
     def mm2(self, pixels: float) -> float | None:
         """Return the area of so many pixels, or ``None`` without spacing."""
         return None if self.pixel_um is None else pixels * self.pixel_um[0] * self.pixel_um[1] / 1e6

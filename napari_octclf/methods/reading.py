@@ -20,7 +20,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def window_shape(method: Method, pixel_um: tuple[float, float] | None) -> tuple[int, int]:
-    """Return a method's window as (rows, columns) of pixels of the given size, if it is known."""
+    """Return a method's window as (rows, columns), given the pixel size if it is known."""
     if pixel_um is None:
         return (method.window_px, method.window_px)
     rows, columns = (max(round(method.window_um / step), _SMALLEST_WINDOW) for step in pixel_um)

@@ -1,0 +1,28 @@
+"""What the Predict step says about the model in use."""
+
+from typing import TYPE_CHECKING
+
+from napari_octclf.gui.widgets import counted
+from napari_octclf.study.state import State
+
+if TYPE_CHECKING:
+    from napari_octclf.methods.model import Model
+
+
+def account(model: "Model | None", state: State) -> str:
+    """Say in a few lines what a model is, and how far it has been tested."""
+    if model is None:
+        return "There is no model yet. This trains one on the labelled regions first."
+    from napari_octclf.evaluation.wording import decimal
+
+    card = model.card
+    kind = "simulated region" if card.simulated else "region"
+    lines = [f"Model: {card.name}, trained on {counted(sum(card.regions), kind)}."]
+    if card.figures is None or card.figures.per_region.auc is None:
+        lines.append("It had not been validated when it was trained.")
+    else:
+        lines.append(f"AUC on unseen patients: {decimal(card.figures.per_region.auc)}.")
+    own = any(model.has_seen(scan.identity) for scan in state.scans.values())
+    if own and card.stamp != state.stamp:
+        lines.append("Stale: labels have changed since. Train again to use them.")
+    return " ".join(lines)

@@ -1,0 +1,133 @@
+"""Where to look: the ranked areas, stepping through them, and adopting one as a region."""
+
+from typing import TYPE_CHECKING
+
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.scan import Plane
+from napari_octclf.gui import dialogs
+from napari_octclf.gui.panes.marks import Mark
+from napari_octclf.gui.predict.similar import SimilarRegions
+from napari_octclf.gui.tables import Column, Table
+from napari_octclf.gui.widgets import button, column, label, row
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.study.placement import carry
+
+if TYPE_CHECKING:
+    from napari_octclf.evaluation.heldout import ClassInfo
+    from napari_octclf.jobs.areas import SuspiciousArea
+
+ITEM = "suspicious area"
+
+
+def _size(area: "SuspiciousArea") -> str:
+    return f"{area.pixels:,} px" if area.area_mm2 is None else f"{area.area_mm2:.2f} mm²"
+
+
+class AreaList(QWidget):
+    """``place`` is the number of the area on show, if there is one."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._workspace, self._session = workspace, workspace.session
+        self.place: int | None = None
+        self.table: Table[SuspiciousArea] = Table(
+            Column("Area", self._name, lambda area: self._class_of(area).colour),
+            Column("Size", _size, width=11),
+            Column("Peak", lambda area: f"{min(area.probability, 0.99):.0%}", width=6),
+            tip=lambda area: (
+                "Peak is the highest probability in the area."
+                + ("" if area.called else " This one stayed below the model's threshold.")
+            ),
+        )
+        self.table.setFixedHeight(5 * (self.fontMetrics().height() + 9))
+        self.table.chosen.connect(lambda area: self._go(self.table.rows.index(area)))
+        self.empty = label(
+            "Nothing suspicious was found. Any striped tissue was not judged.", "hint"
+        )
+        self.similar = SimilarRegions(workspace)
+        self.verdict = row(
+            button("Accept", self._accept, tip="Store this area as a region of this class."),
+            button("Correct…", self._correct, tip="Store this area as a region of another class."),
+        )
+        steps = row(
+            button("Previous", lambda: self.step(-1), tip="Shift+N"),
+            button("Next", lambda: self.step(1), tip="N"),
+        )
+        self.listing = column(self.table, steps, self.verdict, self.similar)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.empty)
+        layout.addWidget(self.listing)
+        self.show_areas([])
+
+    def _class_of(self, area: "SuspiciousArea") -> "ClassInfo":
+        return self._classes[area.label]
+
+    def _name(self, area: "SuspiciousArea") -> str:
+        name = self._class_of(area).name
+        return f"{self.table.rows.index(area) + 1}. {name if area.called else f'Possibly {name}'}"
+
+    def show_areas(self, areas: "list[SuspiciousArea]") -> None:
+        """List the areas of the prediction on show."""
+        prediction = self._session.prediction.value
+        self._classes: tuple[ClassInfo, ...] = () if prediction is None else prediction.classes
+        self.table.set_rows(areas)
+        self.listing.setVisible(bool(areas))
+        self.empty.setVisible(not areas)
+        self._go(None)
+
+    def step(self, by: int) -> None:
+        """Move every pane to the next area, or the previous one."""
+        if count := len(self.table.rows):
+            self._session.step.set("Predict")
+            self._go(min(by, 0) % count if self.place is None else (self.place + by) % count)
+
+    def _go(self, place: int | None) -> None:
+        self.place = place
+        area = None if place is None else self.table.rows[place]
+        self.table.mark(lambda each: each is area)
+        self.verdict.setEnabled(area is not None)
+        self.similar.show_like(area and area.outline)
+        for pane in self._workspace.panes:
+            pane.put(ITEM)
+        if area is None or (scan := self._session.scan) is None:
+            return
+        self._workspace.go_to(scan.id, area.outline)
+        pane = self._workspace.bscan if scan.plane is Plane.BSCAN else self._workspace.enface
+        pane.put(ITEM, marks=[Mark(area.outline, dashed=True)], prediction=True)
+        for slide in self._workspace.panes:
+            if slide.from_scan is not None and slide.scan_frame == pane.frame:
+                marks = [Mark(carry(area.outline, slide.from_scan), "#000000", dashed=True)]
+                slide.put(ITEM, marks=marks, prediction=True)
+
+    def _chosen(self) -> "SuspiciousArea":
+        if self.place is None:
+            raise OctclfError("No area is chosen. Click one in the list, or press Next.")
+        return self.table.rows[self.place]
+
+    def _accept(self) -> None:
+        members = self._session.model.value.card.members[self._chosen().label]
+        if len(members) == 1:
+            self._adopt(members[0])
+        else:
+            self._adopt(dialogs.ask_choice(self, "Which diagnosis is it?", list(members)))
+
+    def _correct(self) -> None:
+        names = [tissue.name for tissue in self._session.state.classes.values()]
+        known = [name for members in self._session.model.value.card.members for name in members]
+        choices = list(dict.fromkeys([*known, *names]))
+        self._adopt(dialogs.ask_choice(self, "What is this area really?", choices))
+
+    def _adopt(self, class_name: str | None) -> None:
+        from napari_octclf.jobs.areas import adopt_area
+
+        if class_name is not None:
+            session = self._session
+            adopt_area(
+                session.require_study(), session.require_scan().id, self._chosen(), class_name
+            )
+            self._workspace.say(
+                f"Stored as {class_name}, marked as model-proposed. Ctrl+Z undoes it."
+            )
