@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from pydantic import Field
 from scipy import ndimage
 
@@ -18,6 +19,7 @@ ORDER = 7
 CHANNELS = ("First intensity", "Half-intensity depth", "Standard deviation")
 # The composite's third channel saturates at this many grey levels, which is 20 dB.
 _LARGEST_SD = 85.0
+_LANES = 32
 
 
 class MultilayerSettings(Record):
@@ -82,7 +84,7 @@ def averaged(runs: Bytes, frames: int) -> Bytes:
 
 
 def _half_level(levels: Levels, drop_db: float) -> Linear:
-    """Return the function from the fit's code at the surface to that at the half-intensity depth."""
+    """Return the function from the fit's code at the surface to its half-intensity code."""
     return Linear(0.5) if levels.db is None else Linear(1.0, -drop_db / levels.db.gain)
 
 
@@ -95,59 +97,92 @@ def describe_alines(
 ) -> Floats:
     """Return (y, x, 3): the first code, the half-intensity depth in samples, and the codes' SD."""
 
+    half_level = _half_level(volume.levels, settings.drop_db)
+
     def work(rows: slice) -> Floats:
-        runs = averaged(volume.flattened(rows, starts[rows], depth), settings.average_frames)
-        lengths = np.minimum(volume.shape[2] - starts[rows], depth)
-        return describe_runs(runs, lengths, _half_level(volume.levels, settings.drop_db))
+        first = starts[rows]
+        lengths = np.minimum(volume.shape[2] - first, depth)
+        if settings.average_frames > 1:
+            runs = averaged(volume.flattened(rows, first, depth), settings.average_frames)
+            return describe_runs(runs, 0 * first, lengths, half_level)
+        top = int(first.min())
+        codes = volume.read(rows, depths=slice(top, int(first.max()) + depth))
+        return describe_runs(codes, first - top, lengths, half_level)
 
     return volume.gather(work, progress, "Describing each A-line")
 
 
-def describe_runs(runs: Bytes, lengths: Ints, half_level: Linear) -> Floats:
-    """Describe flattened A-lines, each over its own length, since some reach the scan's end."""
-    depth = runs.shape[-1]
-    shortest = int(lengths.min())
-    bases = np.zeros((int(lengths.max()) - shortest + 1, ORDER + 1, depth), np.float32)
-    for length in np.flatnonzero(np.bincount(lengths.ravel())).tolist():
-        bases[length - shortest, :, :length] = polynomial_basis(length)
+def describe_runs(codes: Bytes, starts: Ints, lengths: Ints, half_level: Linear) -> Floats:
+    """Describe a run of each (y, x, z) A-line. Lengths differ where runs reach the scan's end."""
+    if not (0 <= starts.min() <= (starts + lengths).max() <= codes.shape[2] and lengths.min() > 0):
+        raise ValueError("every run must lie within its A-line")
+    if codes.strides[2] != 1 or min(codes.strides) < 0:
+        codes = codes.copy()
+    occurs = np.bincount(lengths.ravel()) > 0
+    present, which = np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[lengths]
+    bases = np.zeros((len(present), ORDER + 1, -(-int(present[-1]) // _LANES) * _LANES), np.float32)
+    for basis, length in zip(bases, present.tolist(), strict=True):
+        basis[:, :length] = polynomial_basis(length)
+    # The kernel finds each run by its offset in memory, so that nothing is copied to flatten it.
+    y, x = np.ogrid[: codes.shape[0], : codes.shape[1]]
+    offsets = (y * codes.strides[0] + x * codes.strides[1] + starts).ravel()
+    extent = 1 + np.dot(np.subtract(codes.shape, 1), codes.strides)
+    memory = as_strided(codes, (extent,), (1,), writeable=False)
     result = np.empty((lengths.size, 3), np.float32)
-    lines = np.require(runs.reshape(-1, depth), requirements="CW")
-    counts = lengths.ravel().astype(np.int64)
-    _describe(lines, counts, bases, shortest, half_level.gain, half_level.offset, result)
+    gain, drop = np.float32(half_level.gain), np.float32(half_level.offset)
+    _describe(memory, offsets, which.ravel(), present.astype(np.int64), bases, gain, drop, result)
     return result.reshape(*lengths.shape, 3)
 
 
 @vector_kernel
 def _describe(
-    lines: Array, lengths: Array, bases: Array, shortest: int, gain: float, drop: float, out: Array
+    memory: Array,
+    offsets: Array,
+    which: Array,
+    lengths: Array,
+    bases: Array,
+    gain: np.float32,
+    drop: np.float32,
+    out: Array,
 ) -> None:
-    fit = np.empty(lines.shape[1], np.float32)
-    for i in range(len(lines)):
-        n, b = lengths[i], bases[lengths[i] - shortest]
-        first = np.float32(lines[i, 0])
-        c0 = c1 = c2 = c3 = c4 = c5 = c6 = c7 = squares = np.float32(0)
+    values = np.empty(bases.shape[2], np.float32)
+    for i in range(len(offsets)):
+        k = np.uint64(which[i])
+        at, n = np.uint64(offsets[i]), np.uint64(lengths[k])
+        # Relative to the first sample, so that single precision keeps a small variance.
+        first = np.float32(memory[at])
         for z in range(n):
-            # Relative to the first sample, so that single precision keeps a small variance.
-            v = np.float32(lines[i, z]) - first
+            values[z] = np.float32(memory[at + np.uint64(z)]) - first
+        for z in range(n, np.uint64(len(values))):
+            values[z] = 0
+        c0 = c1 = c2 = c3 = c4 = c5 = c6 = c7 = squares = np.float32(0)
+        for z in range(len(values)):
+            v = values[z]
             squares += v * v
             c0 += v
-            c1 += v * b[1, z]
-            c2 += v * b[2, z]
-            c3 += v * b[3, z]
-            c4 += v * b[4, z]
-            c5 += v * b[5, z]
-            c6 += v * b[6, z]
-            c7 += v * b[7, z]
-        mean = c0 / np.float32(n)
-        for z in range(n):
-            low = c1 * b[1, z] + c2 * b[2, z] + c3 * b[3, z] + c4 * b[4, z]
-            fit[z] = first + mean + low + c5 * b[5, z] + c6 * b[6, z] + c7 * b[7, z]
-        level = np.float32(gain * fit[0] + drop)
-        half = np.float32(n)
-        for z in range(1, n):
-            if fit[z] < level:
-                half = np.float32(z) - (level - fit[z]) / max(fit[z - 1] - fit[z], level - fit[z])
-                break
+            c1 += v * bases[k, 1, z]
+            c2 += v * bases[k, 2, z]
+            c3 += v * bases[k, 3, z]
+            c4 += v * bases[k, 4, z]
+            c5 += v * bases[k, 5, z]
+            c6 += v * bases[k, 6, z]
+            c7 += v * bases[k, 7, z]
+        mean, count = c0 / np.float32(n), np.int64(n)
+        # The fit replaces the values a piece at a time, only until it has fallen far enough.
+        top = fallen = 0
+        while fallen == top and top < count:
+            for step in range(_LANES):
+                z = np.uint64(top + step)
+                fit = first + mean + c1 * bases[k, 1, z] + c2 * bases[k, 2, z]
+                fit += c3 * bases[k, 3, z] + c4 * bases[k, 4, z] + c5 * bases[k, 5, z]
+                values[z] = fit + c6 * bases[k, 6, z] + c7 * bases[k, 7, z]
+            level = min(gain * values[0] + drop, values[0])
+            top += _LANES
+            while fallen < top and values[np.uint64(fallen)] >= level:
+                fallen += 1
+        half = np.float32(count)
+        if fallen < count:
+            half = fallen - (level - values[fallen]) / (values[fallen - 1] - values[fallen])
         out[i, 0], out[i, 1] = first, half
         out[i, 2] = np.sqrt(max(squares / np.float32(n) - mean * mean, np.float32(0)))
 
@@ -155,9 +190,11 @@ def _describe(
 def fit_run(run: Bytes, levels: Levels, settings: MultilayerSettings) -> tuple[Floats, float]:
     """Return one flattened A-line's fit in codes, and its half-intensity depth in samples."""
     run = averaged(run, settings.average_frames)
-    basis = polynomial_basis(len(run))
-    described = describe_runs(run, np.array([len(run)]), _half_level(levels, settings.drop_db))
-    return (basis @ run) @ basis, float(described[0, 1])
+    basis, length = polynomial_basis(len(run)), np.array([[len(run)]])
+    described = describe_runs(
+        run[None, None], 0 * length, length, _half_level(levels, settings.drop_db)
+    )
+    return (basis @ run) @ basis, float(described[0, 0, 1])
 
 
 def to_composite(descriptor: Floats, depth: float) -> Bytes:

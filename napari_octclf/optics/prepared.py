@@ -33,11 +33,10 @@ from napari_octclf.optics.system import require_calibration
 from napari_octclf.optics.volume import ALL, CodedVolume, first_samples
 
 # Raise it whenever a map's values change, so that stored ones are not reused.
-REVISION = 3
+REVISION = 4
 # Where the depth spacing is unknown, a depth in µm is read at this many µm to a sample.
 NOMINAL_STEP_UM = 5.0
 
-_TISSUE_DEPTH_UM = 100.0
 _UNCORRECTED = Corrections()
 _MULTILAYER = MultilayerSettings()
 _ATTENUATION = AttenuationSettings()
@@ -109,12 +108,34 @@ class PreparedScan:
             notes.append(f"The depth spacing is unknown, so {samples} samples are analysed.")
         elif description.refractive_index is None and self.scan.has_surface:
             notes.append("The refractive index is unknown, so depths are optical path, as in air.")
+        if self.scan.shape[2] < round(_MULTILAYER.depth_um / self._step_um):
+            notes.append(f"The scan is only {self.scan.shape[2]} samples deep; all are analysed.")
         return tuple(notes)
+
+    def findings(
+        self, depth_um: float = _MULTILAYER.depth_um, progress: Progress = SILENT
+    ) -> tuple[str, ...]:
+        """Return what the user should know once the surface and the tissue have been found."""
+        mask, surface = self.tissue(progress), self.surface(progress)
+        if not mask.any():
+            return ("No tissue was found. Check the scan's axes, or paint the tissue in.",)
+        if self.scan.has_surface and not np.any(surface):
+            return ("No surface was found, so depths count from the scan's first sample.",)
+        short = np.mean(self._starts()[mask] + self.depth_px(depth_um) > self.scan.shape[2])
+        if short < 0.05:
+            return ()
+        return (
+            f"{short:.0%} of the tissue's A-lines end before the analysed depth, "
+            "and are analysed as far as they go.",
+        )
+
+    @property
+    def _step_um(self) -> float:
+        return depth_step_um(self.scan.description) or NOMINAL_STEP_UM
 
     def depth_px(self, depth_um: float) -> int:
         """Return how many samples an analysed depth takes, at most as many as the scan has."""
-        step = depth_step_um(self.scan.description) or NOMINAL_STEP_UM
-        return min(max(round(depth_um / step), 1), self.scan.shape[2])
+        return min(max(round(depth_um / self._step_um), 1), self.scan.shape[2])
 
     def with_levels(self, mean: float, sd: float) -> Self:
         """Return this scan with grey levels that follow Eq. 1. The two share their maps."""
@@ -149,7 +170,7 @@ class PreparedScan:
         return self.volume.levels.grey.then(self._standard)
 
     def surface(self, progress: Progress = SILENT) -> Floats:
-        """Return the (y, x) index along z of the surface: NaN where none, 0 if the scan has none."""
+        """Return the (y, x) index along z of the surface: NaN in a gap, 0 in a scan without."""
         if not self.scan.has_surface:
             return np.zeros(self.scan.shape[:2], np.float32)
         found = self._remember(lambda: detect_surface(self.volume, progress), progress, "surface")
@@ -188,18 +209,19 @@ class PreparedScan:
         return self._remember(compute, progress, "painted", self.corrections, stored=False)
 
     def _find_tissue(self, progress: Progress) -> Mask:
-        surface, depth = self.surface(progress.part(0, 0.8)), self.depth_px(_TISSUE_DEPTH_UM)
+        surface, depth = self.surface(progress.part(0, 0.8)), self.depth_px(tissue.MASK_DEPTH_UM)
         return tissue.find_tissue(self.volume, surface, depth, progress.part(0.8, 1))
 
     def image(self) -> Bytes:
         """Return a single image as (rows, columns, 1 or 3), on the fixed grey scale."""
-        return self._picture(self._standard)
+        key = ("image", self._standard)
+        return self._remember(lambda: self._picture(self._standard), SILENT, *key, stored=False)
 
     def _picture(self, standard: Linear) -> Bytes:
         if self.scan.plane is None:
             raise NotApplicableError(f"{self.scan.name} is a volume, not a single image.")
         if self.scan.colour is not None:
-            return standard.to_bytes(self.scan.colour)
+            return standard.to_bytes(self.scan.colour).view()
         grey = self.volume.levels.grey.then(standard).to_bytes(self._codes(ALL))
         return np.ascontiguousarray(grey.T if self.scan.plane is Plane.BSCAN else grey)
 
@@ -281,7 +303,13 @@ class PreparedScan:
         """Return the multilayer descriptor as RGB, each channel on its fixed scale."""
         known = self.scan.spacing.z is not None
         depth = settings.depth_um if known else settings.depth_um / NOMINAL_STEP_UM
-        return to_composite(self.multilayer(settings, progress), depth)
+        key = ("composite", self.corrections.surface, settings, self._standard)
+        return self._remember(
+            lambda: to_composite(self.multilayer(settings, progress), depth),
+            progress,
+            *key,
+            stored=False,
+        )
 
     def attenuation(
         self, settings: AttenuationSettings = _ATTENUATION, progress: Progress = SILENT

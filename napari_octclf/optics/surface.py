@@ -63,9 +63,8 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Floats:
 
     def refine(rows: slice) -> Floats:
         guide = np.rint(spread(trace.depth, box, rows, volume.shape)).astype(np.int32)
-        rise = np.maximum(spread(level, box, rows, volume.shape) - contrast.floor, 1)
         band = volume.flattened(rows, guide - _BAND, 2 * _BAND + 1)
-        depth = _place_edge((band - np.float32(contrast.floor)) / rise[..., None], guide)
+        depth = _place_edge(band, guide, contrast.floor, spread(level, box, rows, volume.shape))
         present = spread(found, box, rows, volume.shape) > 0.5
         return np.where(present, depth.clip(0, volume.shape[2] - 1), np.nan).astype(np.float32)
 
@@ -101,13 +100,19 @@ def _steps_up(trace: _Trace, found: Mask, contrast: Contrast) -> bool:
     return bool(np.median(murk) < 0.3)
 
 
-def _place_edge(band: Floats, guide: Ints) -> Ints:
+def _place_edge(band: Bytes, guide: Ints, floor: float, level: Floats) -> Ints:
     """Return the depths that best part dark samples above from bright ones below."""
-    votes = np.clip((band - _RISEN) / (1 - _RISEN), -1, 1)
-    if guide.min() < _BAND:
-        votes[guide[..., None] + np.arange(-_BAND, _BAND + 1) < 0] = -1
-    below = np.cumsum(votes[..., ::-1], axis=2)[..., ::-1]
-    return guide - _BAND + best_paths(below, 0.3)
+    # With depth as the slowest axis, every step below runs over long rows.
+    planes = np.moveaxis(band, 2, 0).astype(np.float32, order="C")
+    # A dark A-line beside bright ones is judged by its own level.
+    own = (planes[2:] + planes[1:-1] + planes[:-2]).max(axis=0) / 3
+    rise = np.maximum(np.minimum(level, own) - floor, 1)
+    votes = np.clip((planes - (floor + _RISEN * rise)) / ((1 - _RISEN) * rise), -1, 1)
+    for offset in range(_BAND - int(guide.min())):
+        votes[offset, guide + offset < _BAND] = -1
+    for z in range(len(votes) - 2, -1, -1):
+        votes[z] += votes[z + 1]
+    return guide - _BAND + best_paths(np.moveaxis(votes, 0, 2), 0.3)
 
 
 def spread(coarse: Array, box: tuple[int, int], rows: slice, shape: tuple[int, ...]) -> Floats:

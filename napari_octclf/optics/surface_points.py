@@ -57,7 +57,7 @@ def corrected_surface(
 def _strokes(
     points: Sequence[SurfacePoint], shape: tuple[int, int, int], gap: float
 ) -> Iterator[tuple[int, Floats, Floats]]:
-    """Yield each run of clicks on one B-scan as (y, xs, zs). A later click replaces one at its x."""
+    """Yield each run of clicks on one B-scan as (y, xs, zs). The last click at an x counts."""
     for y in sorted({point.y for point in points if 0 <= point.y < shape[0]}):
         depths = {min(max(round(p.x), 0), shape[1] - 1): p.z for p in points if p.y == y}
         clicks = np.array(sorted(depths.items()), float)

@@ -1,11 +1,14 @@
 """Which pixels are tissue: Appendix A.1 of the multilayer paper, where there is a background."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import shapely
 from scipy import ndimage
 from skimage.filters import threshold_otsu
 
-from napari_octclf.core.arrays import Array, Bytes, Floats, Mask
+from napari_octclf.core.arrays import Array, Bytes, Floats, Ints, Mask
 from napari_octclf.core.corrections import BrushStroke
 from napari_octclf.core.geometry import pixel_box, rasterise
 from napari_octclf.core.progress import SILENT, Progress
@@ -20,6 +23,11 @@ _BACKGROUND_SHARE = 0.45
 # Stain takes at least this many levels from the darkest channel.
 _STAINED = 12
 _EDGE_PX = 4
+# Over the 100 µm that the mask reads, this is a scattering coefficient of 1 per mm.
+_CLEAR_FALL_DB = 0.87
+MASK_DEPTH_UM = 100.0
+
+Clear = Callable[[Mask], bool]
 
 
 def disc_radius(shape: tuple[int, ...], pixel_um: tuple[float, float] | None) -> float:
@@ -39,8 +47,12 @@ def open_by_reconstruction(mask: Mask, radius: float) -> Mask:
 
 
 def tidy(mask: Mask, radius: float) -> Mask:
-    """Drop specks and fill gaps. As thresholding commutes with A.1's operations, they run on bits."""
+    """Drop specks and fill gaps: A.1's operations, which commute with its threshold."""
     return ~open_by_reconstruction(~open_by_reconstruction(mask, radius), radius)
+
+
+def _rim_share(mask: Mask) -> float:
+    return float(np.concatenate([mask[0], mask[-1], mask[:, 0], mask[:, -1]]).mean())
 
 
 def _smooth(image: Array, sigma: float) -> Floats:
@@ -48,8 +60,14 @@ def _smooth(image: Array, sigma: float) -> Floats:
     return smooth
 
 
-def bright_tissue(image: Array, floor: float, radius: float, logarithmic: bool) -> Mask:
-    """Return the tissue of an OCT or SHG en-face image, whose background lies near ``floor``."""
+def bright_tissue(
+    image: Array, floor: float, radius: float, logarithmic: bool, clear: Clear | None = None
+) -> Mask:
+    """Return the tissue of an OCT or SHG en-face image.
+
+    Otsu's threshold cuts any image in two, so its dark side counts as background only if it lies
+    near ``floor``, or if it surrounds the rest and ``clear`` finds that light passes through it.
+    """
     above = np.maximum(_smooth(image, radius / (4 if logarithmic else 1.5)) - floor, 0)
     if not logarithmic:
         # On a linear scale, faint tissue lies nearer to the background than to bright tissue.
@@ -58,8 +76,10 @@ def bright_tissue(image: Array, floor: float, radius: float, logarithmic: bool) 
     if bright.all() or not bright.any():
         return above > 0
     dark, light = np.median(above[~bright]), np.median(above[bright])
+    if clear and dark < 0.8 * light and _rim_share(~bright) > 0.6 and clear(~bright):
+        return tidy(above > min((dark + light) / 2, dark + 0.15 * light), radius)
     if dark > _BACKGROUND_SHARE * light:
-        # Both sides are tissue. Background too small for Otsu's method to see is still left out.
+        # Both sides are tissue. Background too small for Otsu's method to see is left out.
         return tidy(above > 0.5 * _BACKGROUND_SHARE * light, radius)
     return tidy(above > min(dark + light, 2 * _BACKGROUND_SHARE * light) / 2, radius)
 
@@ -72,11 +92,8 @@ def stained_tissue(picture: Bytes, radius: float) -> Mask:
     padding = ndimage.maximum_filter(lightest < 8, 7)
     padding = open_by_reconstruction(padding, radius)
     blank, tint = (roughness < 3) & ~padding, (lightest - darkest) / np.maximum(lightest, 1)
-    rim = np.concatenate(
-        [(blank | padding)[[0, -1]].ravel(), (blank | padding)[:, [0, -1]].ravel()]
-    )
     # Glass has no colour, unless a photograph's lamp tints it, and then it surrounds the section.
-    blank &= tint < (0.25 if rim.mean() > 0.6 else 0.08)
+    blank &= tint < (0.25 if _rim_share(blank | padding) > 0.6 else 0.08)
     glass = np.zeros(darkest.shape, bool)
     if blank.mean() > 0.05:
         level = np.median(smooth[blank])
@@ -128,7 +145,18 @@ def find_tissue(
 
     found, top = np.isfinite(surface), volume.gather(mean_below, progress, "Finding the tissue")
     floor = 0.0 if inside and levels.db is None else contrast.floor
-    return found & bright_tissue(np.where(found, top, floor), floor, radius, not inside)
+    clear = None if inside or levels.db is None else partial(_is_clear, volume, starts, depth)
+    return found & bright_tissue(np.where(found, top, floor), floor, radius, not inside, clear)
+
+
+def _is_clear(volume: CodedVolume, starts: Ints, depth: int, where: Mask) -> bool:
+    """Tell whether the signal hardly falls below the surface, as in paraffin and in no stroma."""
+    rows = slice(None, None, max(1, len(starts) // 16))
+    runs = volume.flattened(rows, starts[rows], 3 * depth)[where[rows]]
+    if not runs.size or volume.levels.db is None:
+        return False
+    fall = np.mean(runs[:, depth : 2 * depth]) - np.mean(runs[:, 2 * depth :])
+    return bool(fall * volume.levels.db.gain < _CLEAR_FALL_DB)
 
 
 def painted(mask: Mask, strokes: tuple[BrushStroke, ...]) -> Mask:

@@ -97,7 +97,7 @@ def runs_from(codes: Bytes, starts: Ints, depth: int) -> Bytes:
 
 
 def first_samples(surface: Floats) -> Ints:
-    """Return where each A-line's tissue starts. Lines without a surface start at a typical depth."""
+    """Return where each A-line's tissue starts. Without a surface, at a typical depth."""
     found = np.isfinite(surface)
     typical = np.median(surface[found]) if found.any() else 0
     return np.rint(np.where(found, surface, typical)).astype(np.int32)
@@ -106,7 +106,8 @@ def first_samples(surface: Floats) -> Ints:
 def transposed(planes: Bytes) -> Bytes:
     """Return (n, a, b) bytes as (n, b, a) with contiguous rows, many times as fast as NumPy."""
     count, height, width = planes.shape
-    tall, wide = -(-height // 8) * 8, -(-width // 8) * 8
+    # Rows of an odd number of words do not compete for the same lines of the processor's cache.
+    tall, wide = (8 * (-(-size // 8) | 1) for size in (height, width))
     source = np.zeros((tall, wide), np.uint8)
     result = np.empty((count, wide, tall), np.uint8)
     for plane, target in zip(planes, result, strict=True):
@@ -126,22 +127,21 @@ def _transpose_tiles(source: Array, target: Array) -> None:
     """Transpose 8×8 tiles of bytes, each held in eight 64-bit words."""
     ones, twos, fours = np.int64(0x00FF00FF00FF00FF), np.int64(0x0000FFFF0000FFFF), 0xFFFFFFFF
     one, two, four = np.int64(8), np.int64(16), np.int64(32)
-    for j in range(source.shape[1]):
-        for i in range(target.shape[1]):
-            z, x = np.uint64(8 * i), np.uint64(8 * j)
-            tile, out = source[z:], target[x:]
-            a, b = _swap(tile[0, j], tile[1, j], one, ones)
-            c, d = _swap(tile[2, j], tile[3, j], one, ones)
-            e, f = _swap(tile[4, j], tile[5, j], one, ones)
-            g, h = _swap(tile[6, j], tile[7, j], one, ones)
+    for i in range(target.shape[1]):
+        for j in range(source.shape[1]):
+            z, x = 8 * i, 8 * j
+            a, b = _swap(source[z, j], source[z + 1, j], one, ones)
+            c, d = _swap(source[z + 2, j], source[z + 3, j], one, ones)
+            e, f = _swap(source[z + 4, j], source[z + 5, j], one, ones)
+            g, h = _swap(source[z + 6, j], source[z + 7, j], one, ones)
             a, c = _swap(a, c, two, twos)
             b, d = _swap(b, d, two, twos)
             e, g = _swap(e, g, two, twos)
             f, h = _swap(f, h, two, twos)
-            out[0, i], out[4, i] = _swap(a, e, four, np.int64(fours))
-            out[1, i], out[5, i] = _swap(b, f, four, np.int64(fours))
-            out[2, i], out[6, i] = _swap(c, g, four, np.int64(fours))
-            out[3, i], out[7, i] = _swap(d, h, four, np.int64(fours))
+            target[x, i], target[x + 4, i] = _swap(a, e, four, np.int64(fours))
+            target[x + 1, i], target[x + 5, i] = _swap(b, f, four, np.int64(fours))
+            target[x + 2, i], target[x + 6, i] = _swap(c, g, four, np.int64(fours))
+            target[x + 3, i], target[x + 7, i] = _swap(d, h, four, np.int64(fours))
 
 
 def binned(codes: Bytes, rows: int, columns: int) -> Bytes:

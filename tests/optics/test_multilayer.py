@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.phantoms import INDEX, as_scan, mean_signal, speckled_db, tilted
+from napari_octclf.core.scan import Scan
+from napari_octclf.optics.levels import Linear
+from napari_octclf.optics.multilayer import MultilayerSettings, describe_runs
+from napari_octclf.optics.prepared import PreparedScan
+
+
+def slab(mu=5.0, top=30, depth=256, gain_db=0):
+    return speckled_db(mean_signal(tilted(12, 64, top), depth, mu)) + np.float32(gain_db)
+
+
+@given(st.integers(0, 999), st.integers(9, 200), st.floats(0, 3))
+def test_each_aline_equals_numpys_polynomial_fit(seed, length, fall):
+    rng = np.random.default_rng(seed)
+    line = (230 - fall * np.arange(210) + rng.normal(0, 8, 210)).clip(0, 255).astype(np.uint8)
+    run, z = line[5 : 5 + length].astype(float), np.arange(length)
+    fit = np.polynomial.Polynomial.fit(z, run, 7)(z)
+    below = np.flatnonzero(fit < fit[0] - 40)
+    half = (
+        np.interp(40 - fit[0], -fit[below[0] - 1 :][:2], z[below[0] - 1 :][:2])
+        if below.size
+        else length
+    )
+    found = describe_runs(line[None, None], np.array([[5]]), np.array([[length]]), Linear(1, -40))
+    np.testing.assert_allclose(found[0, 0], [run[0], half, run.std()], atol=0.02)
+
+
+@pytest.mark.parametrize("mu", [4.4, 9.1])
+def test_half_intensity_depth_is_where_beers_law_has_fallen_ten_db(mu):
+    smooth = 10 * np.log10(mean_signal(tilted(8, 64), 256, mu, snr_db=55) + 1)
+    depth_um = PreparedScan(as_scan(smooth.astype(np.float32))).multilayer()[..., 1]
+    assert np.median(depth_um) == pytest.approx(1000 * 10 / (8.686 * mu), rel=0.03)
+
+
+def test_gain_and_the_specimens_height_change_nothing():
+    low = slab(top=60, depth=300)
+    composite = PreparedScan(as_scan(low)).composite()
+    for other in (low + np.float32(17), low[..., 30:]):
+        assert np.abs(PreparedScan(as_scan(other)).composite() - composite.astype(int)).mean() < 4
+
+
+def test_the_composite_is_not_stretched_scan_by_scan():
+    clear, dense = (PreparedScan(as_scan(slab(mu))).composite().mean((0, 1)) for mu in (3, 12))
+    assert clear[1] > 1.8 * dense[1]
+    assert clear[2] < 0.7 * dense[2]
+
+
+def test_an_aline_that_never_falls_takes_the_analysed_depth():
+    smooth = 10 * np.log10(mean_signal(tilted(8, 64), 256, 0.5) + 1).astype(np.float32)
+    np.testing.assert_allclose(PreparedScan(as_scan(smooth)).multilayer()[..., 1], 500, rtol=0.01)
+
+
+def test_a_shallow_scan_uses_what_it_has_and_says_so():
+    prepared = PreparedScan(as_scan(slab(depth=150)))
+    start = int(prepared.surface()[3, 60])
+    assert prepared.multilayer()[3, 60, 2] == pytest.approx(
+        prepared.bscan(3)[start:, 60].std(), 0.02
+    )
+    assert "end before the analysed depth" in prepared.findings()[0]
+
+
+def test_without_a_scale_the_depth_is_at_half_the_grey_level():
+    z = np.arange(200) - 40
+    line = np.where(z >= 0, 200 - 2 * z, 0).clip(0).astype(np.uint8)
+    prepared = PreparedScan(Scan(np.tile(line, (4, 16, 1))))
+    np.testing.assert_allclose(prepared.multilayer()[2, 8, :2], [200, 50], atol=0.1)
+    assert prepared.depth_unit == "pixels"
+
+
+def test_averaging_frames_calms_speckle():
+    prepared = PreparedScan(as_scan(slab(mu=0.1)))
+    plain, calm = (prepared.multilayer(MultilayerSettings(average_frames=n)) for n in (1, 5))
+    assert calm[..., 2].mean() / plain[..., 2].mean() == pytest.approx(5**-0.5, rel=0.08)
+
+
+def test_the_plotted_aline_is_the_one_behind_the_map():
+    db = slab()
+    prepared = PreparedScan(as_scan(db))
+    aline = prepared.aline(5, 20)
+    np.testing.assert_allclose(aline.profile, db[5, 20].clip(aline.profile.min()), atol=0.2)
+    assert aline.fit_depths[[0, 1]] == pytest.approx([0, 5 / INDEX])
+    assert aline.half_depth == pytest.approx(prepared.multilayer()[5, 20, 1], rel=1e-4)
+    assert np.interp(aline.half_depth, aline.fit_depths, aline.fit) == pytest.approx(
+        aline.fit[0] - 10, abs=0.01
+    )

@@ -1,0 +1,126 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from benchmarks.phantoms import as_scan, exported, mean_signal, speckled_db, tilted
+from benchmarks.surface import hits_within
+from napari_octclf.core.corrections import Corrections, SurfacePoint
+from napari_octclf.core.scan import Scan
+from napari_octclf.optics.paths import best_paths
+from napari_octclf.optics.prepared import PreparedScan
+
+DEPTH = 256
+TRUTH = tilted(12, 160)
+
+
+def found(signal):
+    return PreparedScan(as_scan(speckled_db(signal))).surface()
+
+
+def share_right(surface, truth, within=1):
+    return np.mean((np.abs(surface - truth) <= within) | (np.isnan(surface) & np.isnan(truth)))
+
+
+@given(st.integers(0, 999), st.floats(0, 1), st.floats(0, 2))
+def test_the_path_is_the_best_of_all_paths(seed, step, jump):
+    scores = np.random.default_rng(seed).normal(size=(4, 4))
+
+    def worth(path):
+        return scores[range(4), path].sum() - np.minimum(step * abs(np.diff(path)), jump).sum()
+
+    best = max(worth(list(path)) for path in itertools.product(range(4), repeat=4))
+    assert worth(best_paths(scores[None], step, jump)[0]) == pytest.approx(best, abs=1e-4)
+
+
+@pytest.mark.parametrize(("mu", "snr_db"), [(2, 15), (5, 35), (14, 25)])
+def test_a_tilted_surface_is_found(mu, snr_db):
+    assert share_right(found(mean_signal(TRUTH, DEPTH, mu, snr_db=snr_db)), TRUTH) > 0.96
+
+
+def test_a_coverslip_brighter_than_the_tissue_is_passed_over():
+    signal = mean_signal(TRUTH + 40, DEPTH)
+    signal[..., 45:48] += 1e5
+    assert share_right(found(ndimage.gaussian_filter1d(signal, 0.7)), TRUTH + 40, 2) > 0.98
+
+
+def test_a_brighter_layer_beneath_is_not_the_surface():
+    signal = mean_signal(TRUTH, DEPTH, 3, snr_db=22) + mean_signal(TRUTH + 40, DEPTH)
+    assert share_right(found(signal), TRUTH) > 0.95
+
+
+def test_streaks_of_glare_do_not_lift_the_surface():
+    signal = mean_signal(TRUTH, DEPTH)
+    signal[:, 50:53] += 3e3
+    assert share_right(found(signal), TRUTH) > 0.95
+
+
+def test_a_hole_has_no_surface():
+    truth = TRUTH.copy()
+    truth[:, 60:100] = np.nan
+    assert share_right(found(mean_signal(truth, DEPTH)), truth) > 0.97
+
+
+def test_steep_slopes_and_cliffs_are_followed():
+    truth = np.tile(np.abs(np.arange(160) * 2 % 200 - 100) + 20.0, (12, 1))
+    truth[:, 120:] += 60
+    assert share_right(found(mean_signal(truth, DEPTH)), truth) > 0.95
+
+
+def test_a_stray_bscan_takes_its_neighbours_surface():
+    truth = tilted(32, 160, top=110)
+    signal = mean_signal(truth, DEPTH)
+    signal[12:16, :, 60:90] += 3e3
+    assert share_right(found(signal)[12:16], truth[12:16], 3) > 0.9
+
+
+@pytest.mark.parametrize("missing", [0, np.nan])
+def test_the_edge_of_missing_values_is_not_the_surface(missing):
+    db = speckled_db(mean_signal(TRUTH + 70, DEPTH, snr_db=20))
+    values = (db + 200) * 150
+    values[..., :40] = missing
+    values = values if np.isnan(missing) else values.astype(np.uint16)
+    assert share_right(PreparedScan(Scan(values)).surface(), TRUTH + 70) > 0.96
+
+
+def test_noise_alone_has_no_surface_and_no_tissue():
+    prepared = PreparedScan(as_scan(speckled_db(np.zeros((12, 160, DEPTH)))))
+    assert np.isnan(prepared.surface()).all()
+    assert "No tissue" in prepared.findings()[0]
+
+
+def test_the_surface_of_an_export_equals_that_of_its_floats():
+    db = speckled_db(mean_signal(TRUTH, DEPTH))
+    surfaces = [PreparedScan(as_scan(values)).surface() for values in (db, exported(db))]
+    assert share_right(*surfaces, within=0) > 0.98
+
+
+def test_three_clicks_move_the_surface_under_a_thick_layer_in_neighbouring_bscans_too():
+    truth = TRUTH + 70
+    signal = mean_signal(truth, DEPTH)
+    signal[..., 50:80] += 2e3
+    prepared = PreparedScan(as_scan(speckled_db(signal)))
+    assert share_right(prepared.surface(), truth) < 0.05
+    clicks = tuple(SurfacePoint(y=6, x=x, z=truth[6, x]) for x in (25, 78, 131))
+    surface = prepared.with_corrections(Corrections(surface=clicks)).surface()
+    assert [surface[6, int(click.x)] for click in clicks] == [click.z for click in clicks]
+    assert share_right(surface, truth, 2) > 0.9
+
+
+def test_a_click_on_a_right_surface_changes_nothing_and_one_in_a_hole_gives_it_a_surface():
+    truth = TRUTH.copy()
+    truth[:, 120:] = np.nan
+    prepared = PreparedScan(as_scan(speckled_db(mean_signal(truth, DEPTH))))
+    before = prepared.surface()
+    clicks = (SurfacePoint(y=3, x=30, z=float(before[3, 30])), SurfacePoint(y=3, x=150, z=90))
+    after = prepared.with_corrections(Corrections(surface=clicks)).surface()
+    assert share_right(after[:, :100], before[:, :100], 0) > 0.99
+    assert after[3, 150] == 90
+
+
+def test_real_bscans(reference_data):
+    hits = np.concatenate(list(hits_within(reference_data / "oct-surface", 8).values()))
+    assert hits.mean() >= 0.92
