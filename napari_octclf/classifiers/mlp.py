@@ -1,5 +1,7 @@
 """A small neural network on feature vectors."""
 
+import math
+
 import numpy as np
 from pydantic import Field
 
@@ -14,7 +16,8 @@ from napari_octclf.classifiers.reduction import (
 from napari_octclf.core.arrays import Floats
 from napari_octclf.core.progress import Progress
 
-_BATCH = 128
+_BATCHES_PER_EPOCH = 8
+_LEAST_BATCH = 128
 
 
 class SmallNetwork(VectorClassifier):
@@ -35,16 +38,17 @@ class SmallNetwork(VectorClassifier):
         le=100,
     )
     epochs: int = Field(
-        default=60, title="Epochs", description="Passes over the windows.", ge=1, le=5000
+        default=40, title="Epochs", description="Passes over the windows.", ge=1, le=5000
     )
 
     def learn(self, training: TrainingSet, progress: Progress) -> Weights:
         from sklearn.neural_network import MLPClassifier
 
+        count = len(training.labels)
         model = MLPClassifier(
             (self.hidden_units,),
             alpha=self.penalty,
-            batch_size=min(_BATCH, len(training.labels)),
+            batch_size=max(math.ceil(count / _BATCHES_PER_EPOCH), min(count, _LEAST_BATCH)),
             learning_rate_init=0.02,
             random_state=np.random.RandomState(training.seed),
         )

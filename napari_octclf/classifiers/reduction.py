@@ -15,6 +15,8 @@ from napari_octclf.core.progress import SILENT, Progress
 # A feature that barely varied in training would otherwise outvote all others on a new patient.
 CLIP_SD = 5.0
 PAPER_VARIANCE_PERCENT = 99.99
+# Binds only in large studies with many features, where further components cost much and add little.
+MOST_COMPONENTS = 400
 
 VariancePercent = Annotated[
     float | None,
@@ -127,6 +129,7 @@ def principal_axes(centred: Floats, weights: Floats, variance_percent: float) ->
         return np.eye(rows.shape[1], 1, dtype=rows.dtype)
     explained = np.cumsum(variances) / variances.sum()
     count = min(int(np.searchsorted(explained, variance_percent / 100)) + 1, len(variances))
+    count = min(count, MOST_COMPONENTS)
     axes: Floats = np.ascontiguousarray(vectors[:, :count])
     return rows.T @ (axes / np.sqrt(variances[:count]).astype(rows.dtype)) if wide else axes
 

@@ -4,7 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_octclf.classifiers.gaussian import candidate_vectors, gaussian_kernel, squared_distances
+from napari_octclf.classifiers.rvm_kernel import (
+    candidate_vectors,
+    gaussian_kernel,
+    squared_distances,
+)
 from napari_octclf.core.arrays import Floats, Ints
 from napari_octclf.core.progress import SILENT, Progress
 
@@ -16,7 +20,7 @@ _PRUNED_ALPHA = 1e4
 # Separable classes would drive α to zero and the weights to infinity.
 _LEAST_ALPHA = 1e-4
 _SETTLED_LOG_ALPHA = 0.01
-_MOST_UPDATES = 300
+_MOST_UPDATES = 150
 
 
 @dataclass(frozen=True, eq=False)

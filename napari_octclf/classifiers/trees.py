@@ -10,6 +10,9 @@ from napari_octclf.classifiers.reduction import VectorClassifier
 from napari_octclf.core.arrays import Floats
 from napari_octclf.core.progress import Progress
 
+# In a larger study each round learns from a fresh sample of this many.
+_WINDOWS_PER_TREE = 1000
+
 
 class BoostedTrees(VectorClassifier):
     """Shallow trees, each of which corrects those before it."""
@@ -18,13 +21,13 @@ class BoostedTrees(VectorClassifier):
     title = "Boosted trees"
 
     rounds: int = Field(
-        default=60, title="Rounds", description="Trees grown for each class.", ge=1, le=2000
+        default=40, title="Rounds", description="Trees grown for each class.", ge=1, le=2000
     )
     depth: int = Field(
         default=3, title="Tree depth", description="Questions asked by each tree.", ge=1, le=8
     )
     learning_rate: float = Field(
-        default=0.15,
+        default=0.2,
         title="Learning rate",
         description="How much each tree counts. Lower needs more rounds.",
         ge=0.001,
@@ -40,6 +43,7 @@ class BoostedTrees(VectorClassifier):
             max_depth=self.depth,
             learning_rate=self.learning_rate,
             max_features="sqrt",
+            subsample=min(_WINDOWS_PER_TREE / len(training.labels), 1.0),
             init="zero",
             random_state=training.seed,
         )

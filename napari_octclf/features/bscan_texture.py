@@ -9,13 +9,15 @@ from napari_octclf.core.parallel import thread_map
 from napari_octclf.core.picture import Picture, Windows
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.features.base import Extractor
-from napari_octclf.features.glcm import cooccurrence, offset, quantise
+from napari_octclf.features.glcm import cooccurrence, quantise
 from napari_octclf.features.haralick import as_grey
 from napari_octclf.features.histogram import entropy_bits
 
 # Light travels there and back, so intensity falls as exp(-2µz).
 _DB_PER_NEPER = 20 / np.log(10)
 _STRETCH_PERCENT = 1
+# The (row, column) steps along the four lines through a pixel.
+_LINES = ((0, 1), (1, 1), (1, 0), (1, -1))
 
 
 class BscanTexture(Extractor):
@@ -86,12 +88,9 @@ class BscanTexture(Extractor):
         quantised, corner = quantise(grey, mask, self.levels), np.zeros(1, np.int64)
         height, width = grey.shape
         whole = Windows(corner, corner, height, width, (height, width))
-        matrices = [
-            cooccurrence(quantised, whole, self.levels, offset(1, degrees))
-            for degrees in (0, 45, 90, 135)
-        ]
-        found = [matrix.homogeneity[0] for matrix in matrices if matrix.pairs[0]]
-        return float(np.mean(found)) if found else 1.0
+        matrices = cooccurrence(quantised, whole, self.levels, _LINES)
+        found = matrices.homogeneity[matrices.pairs > 0]
+        return float(found.mean()) if len(found) else 1.0
 
 
 def stretched(values: Floats, mask: Mask) -> Floats:
@@ -162,7 +161,7 @@ def _coarseness(grey: Bytes, mask: Mask, tolerance: int) -> float:
     signed = grey.astype(np.int16)
     low, high = signed[1:-1, 1:-1] - tolerance, signed[1:-1, 1:-1] + tolerance
     counted, extreme = mask[1:-1, 1:-1].copy(), np.ones(low.shape, bool)
-    for down, right in ((0, 1), (1, 1), (1, 0), (1, -1)):
+    for down, right in _LINES:
         ahead = np.s_[1 + down : rows - 1 + down, 1 + right : columns - 1 + right]
         behind = np.s_[1 - down : rows - 1 - down, 1 - right : columns - 1 - right]
         counted &= mask[ahead] & mask[behind]

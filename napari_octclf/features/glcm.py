@@ -6,6 +6,7 @@ its pairs fall beyond the triangle.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -19,7 +20,7 @@ from napari_octclf.features.counting import count_windows
 
 @dataclass(frozen=True, eq=False)
 class Cooccurrence:
-    """Statistics of one offset's matrix, with a value for each window.
+    """Statistics of co-occurrence matrices, each as (step, window).
 
     As in scikit-image, ``energy`` is the root of the angular second moment, ``homogeneity`` is the
     inverse difference moment, and the correlation of a constant window is 1.
@@ -41,26 +42,30 @@ def offset(distance: int, degrees: float) -> tuple[int, int]:
 
 def quantise(grey: Bytes, mask: Mask, levels: int) -> Array:
     """Divide 0 to 255 evenly into levels, and give pixels outside the mask the level after."""
-    return np.where(mask, grey.astype(np.uint16) * np.uint16(levels) >> 8, np.uint16(levels))
+    quantised = grey.astype(np.uint16, order="C")
+    quantised *= levels
+    quantised >>= 8
+    quantised[~mask] = levels
+    return quantised
 
 
 def cooccurrence(
-    quantised: Array, windows: Windows, levels: int, step: tuple[int, int]
+    quantised: Array, windows: Windows, levels: int, steps: Sequence[tuple[int, int]]
 ) -> Cooccurrence:
-    """Describe the pairs that lie one step apart in each window of a ``Batch``.
+    """Describe the pairs that lie each (row, column) step apart, in each window of a ``Batch``.
 
-    Examples
-    --------
     Both pairs of the row ``0 1 1`` count in both orders, so its contrast is (1 + 1 + 0 + 0) / 4.
     """
-    down, right = step if step[0] >= 0 else (-step[0], -step[1])
-    height, width = windows.height - down, windows.width - abs(right)
-    sums = np.zeros((6, len(windows)))
-    if height > 0 and width > 0:
-        codes = _pair_codes(np.ascontiguousarray(quantised), down, right)
-        bins = (levels + 1) * (levels + 2) // 2
-        counts = count_windows(codes, windows.tops, windows.lefts, height, width, bins)
-        _weigh(counts, _terms(levels), sums)
+    quantised = np.ascontiguousarray(quantised, np.min_scalar_type(levels))
+    bins = (levels + 1) * (levels + 2) // 2
+    sums = np.zeros((len(steps), 6, len(windows)))
+    for (down, right), own in zip(steps, sums, strict=True):
+        height, width = windows.height - abs(down), windows.width - abs(right)
+        if height > 0 and width > 0:
+            codes = _pair_codes(quantised, abs(down), -right if down < 0 else right)
+            counts = count_windows(codes, windows.tops, windows.lefts, height, width, bins)
+            _weigh(counts, _terms(levels), own)
+    sums = sums.swapaxes(0, 1)
     pairs = np.maximum(sums[0], 1)
     mean, square, contrast, homogeneity = sums[1:5] / pairs
     variance = square - mean**2
@@ -86,9 +91,9 @@ def _pair_codes(quantised: Array, down: int, right: int) -> Array:
         here, there = quantised[row, max(-right, 0) :], quantised[row + down, max(right, 0) :]
         line = codes[row]
         for column in range(columns):
-            high = np.uint32(max(here[column], there[column]))
-            low = min(here[column], there[column])
-            line[column] = np.uint16(np.uint32(high * high + high) >> np.uint32(1)) + low
+            high, low = max(here[column], there[column]), min(here[column], there[column])
+            # This is high * (high + 1) / 2, in a form that vectorises in 16 bits.
+            line[column] = (np.uint16(high + 1) >> 1) * np.uint16(high | 1) + low
     return codes
 
 

@@ -85,17 +85,13 @@ class Haralick(Extractor):
         return features.reshape(len(windows), channels * per_channel)
 
     def _describe(self, grey: Bytes, mask: Mask, windows: Windows) -> Floats:
-        quantised = quantise(grey, mask, self.levels)
-        shape = (len(_PROPERTIES), len(self.distances_px), len(self.angles_deg), len(windows))
-        values = np.empty(shape)
-        for (far, distance), (turn, angle) in product(
-            enumerate(self.distances_px), enumerate(self.angles_deg)
-        ):
-            matrix = cooccurrence(quantised, windows, self.levels, offset(distance, angle))
-            found = [getattr(matrix, name) for name in _PROPERTIES]
-            # A thin mask may hold no pair this far apart. The last distance is the best guess.
-            nearer = values[:, far - 1, turn] if far else found
-            values[:, far, turn] = np.where(matrix.pairs > 0, found, nearer)
+        steps = [offset(*each) for each in product(self.distances_px, self.angles_deg)]
+        matrices = cooccurrence(quantise(grey, mask, self.levels), windows, self.levels, steps)
+        values = np.array([getattr(matrices, name) for name in _PROPERTIES])
+        # A thin mask may hold no pair this far apart. The distance before is the best guess.
+        angles = len(self.angles_deg)
+        for step, window in np.argwhere(matrices.pairs[angles:] == 0):
+            values[:, step + angles, window] = values[:, step, window]
         return np.vstack([_mean_and_sd(grey, mask, windows), values.reshape(-1, len(windows))]).T
 
 
@@ -109,7 +105,7 @@ def as_grey(data: Bytes) -> Bytes:
 
 
 def _mean_and_sd(grey: Bytes, mask: Mask, windows: Windows) -> Floats:
-    codes = np.ascontiguousarray(quantise(grey, mask, 256))
+    codes = quantise(grey, mask, 256)
     counts = count_windows(codes, windows.tops, windows.lefts, windows.height, windows.width, 257)
     shares = counts[:, :256] / np.maximum(counts[:, :256].sum(axis=1, keepdims=True), 1)
     mean = (shares * np.arange(256)).sum(axis=1)

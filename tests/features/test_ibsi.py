@@ -40,11 +40,10 @@ def test_cooccurrence_features(phantom):
             np.where(mask, levels, 10).astype(np.uint16),
             windows_at([0, 0], *mask.shape),
             10,
-            offset(1, degrees),
+            [offset(1, degrees) for degrees in (0, 45, 90, 135)],
         )
         for levels, mask in zip(*phantom, strict=True)
-        for degrees in (0, 45, 90, 135)
     ]
     values = [[m.energy**2, m.contrast, m.correlation, m.homogeneity] for m in matrices]
-    found = [published(value) for value in np.mean(values, axis=0).ravel()]
+    found = [published(value) for value in np.mean(values, axis=(0, 2, 3))]
     assert found == [0.368, 5.28, -0.0121, 0.619]

@@ -1,4 +1,4 @@
-"""The Gaussian kernel that the RVM and the curved SVM share."""
+"""The Gaussian kernel of the relevance vector machine, and the windows that it is centred on."""
 
 import numpy as np
 
