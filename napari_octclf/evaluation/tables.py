@@ -62,8 +62,19 @@ def class_table(figures: Figures) -> Table:
     )
 
 
-def confusion_table(confusion: Confusion, names: Sequence[str], note: str = "") -> Table:
-    """Return a confusion matrix, each cell shaded by its share of its row."""
+def confusion_tables(figures: Figures) -> list[Table]:
+    """Return the confusion matrix of regions, then that of patients. Shades are shares of a row."""
+    repeated = " Each counts once in every repeat that held it out." * bool(figures.over_repeats)
+    regions = _confusion(figures.confusion, figures.classes, f"Regions.{repeated}")
+    if figures.per_patient is None:
+        joint = figures.per_patient_and_class.confusion
+        return [regions, _confusion(joint, figures.classes, f"Patients, by class.{repeated}")]
+    note = f"Patients. Any {' or '.join(figures.positive)} region makes one positive.{repeated}"
+    names = [each.name for each in figures.per_patient.classes]
+    return [regions, _confusion(figures.per_patient.confusion, names, note)]
+
+
+def _confusion(confusion: Confusion, names: Sequence[str], note: str) -> Table:
     shades = {
         (true, called + 1): _tint(_RIGHT if true == called else _WRONG, n / max(sum(row), 1))
         for true, row in enumerate(confusion)

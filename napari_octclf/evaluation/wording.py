@@ -1,6 +1,9 @@
 """Figures in plain words, the same in the window, the reports and the command line."""
 
+from collections.abc import Sequence
+
 from napari_octclf.evaluation.figures import Figures, Level
+from napari_octclf.evaluation.heldout import ClassInfo, RegionScore
 from napari_octclf.evaluation.intervals import Estimate
 
 TITLES = {
@@ -14,6 +17,7 @@ INTERVALS = (
     "Brackets hold 95% intervals over patients, for what a model trained on all of these patients "
     "would get on new ones like them."
 )
+ROC_NOTE = "Each curve is one class against the rest, per region. A dot marks the calls as made."
 UNKNOWN = "–"
 
 
@@ -75,3 +79,9 @@ def calibration_note(figures: Figures) -> str:
         f"{found.error * 100:.0f} percentage points, and the Brier score {found.brier:.3f}. "
         "Probabilities assume equally common classes."
     )
+
+
+def call_text(score: RegionScore, classes: Sequence[ClassInfo]) -> str:
+    """Write one region's call, such as ``called HGS at 83%``."""
+    call = f"{classes[score.predicted].name} at {score.probabilities[score.predicted]:.0%}"
+    return f"no call (else {call})" if score.withheld else f"called {call}"

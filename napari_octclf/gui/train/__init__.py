@@ -1,1 +1,1 @@
-"""The window's parts for: train."""
+"""The Train step: choose a method, validate it, read the results, and train a model."""

@@ -1,6 +1,8 @@
 """How other parts of the window take part in validating and training."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING
 
 from qtpy.QtCore import QObject, Signal
@@ -10,7 +12,7 @@ from napari_octclf.gui.workspace import Workspace
 if TYPE_CHECKING:
     from napari_octclf.methods.method import Recipe
 
-Check = Callable[["Recipe", Callable[[], None]], object]
+Check = Callable[["Recipe", Callable[[], object]], object]
 
 
 class Hooks(QObject):
@@ -28,12 +30,11 @@ class Hooks(QObject):
         super().__init__(workspace)
         self.checks: list[Check] = []
 
-    def clear(self, recipe: "Recipe", start: Callable[[], None], first: int = 0) -> None:
-        """Call ``start`` once every check has agreed."""
-        if first == len(self.checks):
-            start()
-        else:
-            self.checks[first](recipe, lambda: self.clear(recipe, start, first + 1))
+    def clear(self, recipes: Sequence["Recipe"], start: Callable[[], object]) -> None:
+        """Call ``start`` once every check has agreed to every recipe."""
+        for recipe, check in reversed(list(product(recipes, self.checks))):
+            start = partial(check, recipe, start)
+        start()
 
 
 def hooks(workspace: Workspace) -> Hooks:

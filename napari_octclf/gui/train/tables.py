@@ -35,7 +35,7 @@ class TableView(QWidget):
         layout.addWidget(self.grid)
         layout.addWidget(self.note)
 
-    def show_table(self, table: Table) -> None:
+    def show_table(self, table: Table, hint: str = "") -> None:
         self.grid.clear()
         self.grid.setColumnCount(len(table.header))
         self.grid.setRowCount(len(table.rows))
@@ -49,8 +49,8 @@ class TableView(QWidget):
             self.grid.item(row, column).setForeground(QColor("black"))
         rows = min(len(table.rows), _MOST_ROWS) * self.grid.verticalHeader().defaultSectionSize()
         self.grid.setFixedHeight(self.grid.horizontalHeader().sizeHint().height() + rows + 6)
-        self.note.setText(table.note)
-        self.note.setVisible(bool(table.note))
+        self.grid.setVisible(bool(table.rows))
+        self.note.setText(f"{table.note} {hint}".strip())
 
 
 def _cell(text: str) -> QTableWidgetItem:

@@ -1,0 +1,107 @@
+"""Saving a report as HTML or PDF."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from qtpy.QtCore import QBuffer, QEventLoop, QIODevice, QMarginsF
+from qtpy.QtGui import QPageSize, QPdfWriter, QTextDocument
+from qtpy.QtWidgets import QCheckBox, QDialog, QVBoxLayout
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.files import writing
+from napari_octclf.core.progress import Progress
+from napari_octclf.gui import dialogs
+from napari_octclf.gui.forms import RecordForm
+from napari_octclf.gui.widgets import button, label, row
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.jobs.report.names import write_code_key
+from napari_octclf.jobs.report.page import write_html
+from napari_octclf.jobs.report.specimen import specimen_report
+from napari_octclf.jobs.report.study import STATEMENT, Statement, study_report
+from napari_octclf.jobs.validate import Validation
+
+# Returns a report's HTML, given whether to use codes.
+Render = Callable[[bool, Progress], str]
+
+
+def write_pdf(html: str, path: Path) -> None:
+    """Lay out a report on A4 pages."""
+    # The layout starts timers, which a job's thread can only have once it has had an event loop.
+    QEventLoop()
+    document = QTextDocument()
+    document.setHtml(html)
+    # Qt does not tell of a failed write, so the bytes are made in memory and written here.
+    buffer = QBuffer()
+    buffer.open(QIODevice.OpenModeFlag.WriteOnly)
+    writer = QPdfWriter(buffer)
+    writer.setPageSize(QPageSize(QPageSize.PageSizeId.A4))
+    writer.setPageMargins(QMarginsF(0, 0, 0, 0))
+    document.print(writer)
+    with writing(path) as draft:
+        draft.write_bytes(buffer.data().data())
+
+
+class ReportDialog(QDialog):
+    """Asks how to save a report. With ``statement``, also for what only the authors can say."""
+
+    def __init__(self, workspace: Workspace, title: str, render: Render, statement: bool) -> None:
+        super().__init__(workspace)
+        self.setWindowTitle(title)
+        self.setMinimumWidth(480)
+        self._workspace, self._title, self._render = workspace, title, render
+        self._study = workspace.session.require_study()
+        self._said = self._study.preferences.get(STATEMENT, Statement())
+        self.statement = RecordForm(self._said)
+        self.coded = QCheckBox("Replace the names of patients and scans with codes")
+        self.coded.setChecked(True)
+        layout = QVBoxLayout(self)
+        if statement:
+            layout.addWidget(label("Only you can fill these in. The study remembers them.", "hint"))
+            layout.addWidget(self.statement)
+        layout.addWidget(self.coded)
+        layout.addWidget(label("A name written into a scan's own pixels stays visible.", "hint"))
+        layout.addWidget(
+            row(
+                button("Save the key to the codes…", self._save_key),
+                None,
+                button("Save as HTML…", partial(self._save, "html", write_html)),
+                button("Save as PDF…", partial(self._save, "pdf", write_pdf), primary=True),
+            )
+        )
+        self.finished.connect(self.deleteLater)
+
+    def _save_key(self) -> None:
+        if path := dialogs.save_file(self, "Save the key", "Codes.csv", "CSV (*.csv)"):
+            write_code_key(self._study.state, path)
+            self._workspace.say(f"Saved {path.name}. It names patients: keep it apart.")
+
+    def _save(self, ending: str, write: Callable[[str, Path], None]) -> None:
+        if (said := self.statement.value()) != self._said:
+            self._study.preferences.set(STATEMENT, said)
+        filters = f"{ending.upper()} (*.{ending})"
+        path = dialogs.save_file(self, "Save the report", f"{self._title}.{ending}", filters)
+        if path is None:
+            return
+        coded, render, workspace = self.coded.isChecked(), self._render, self._workspace
+        workspace.run(
+            "Writing the report",
+            lambda progress: write(render(coded, progress), path),
+            lambda _: workspace.say(f"Saved {path.name}."),
+        )
+        self.accept()
+
+
+def export_study_report(workspace: Workspace, validation: Validation) -> None:
+    render = partial(study_report, workspace.session.require_study(), validation)
+    ReportDialog(workspace, "Study report", render, statement=True).open()
+
+
+def export_specimen_report(workspace: Workspace) -> None:
+    """Save the report of the prediction that is on show."""
+    session = workspace.session
+    scan, model, prediction = session.require_scan(), session.model.value, session.prediction.value
+    if model is None or prediction is None:
+        raise OctclfError("This scan has no prediction yet. Make one in the Predict step.")
+    render = partial(specimen_report, session.require_study(), scan.id, model, prediction)
+    ReportDialog(workspace, "Specimen report", render, statement=False).open()

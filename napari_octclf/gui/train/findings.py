@@ -1,0 +1,135 @@
+"""Keeps the Results page and the Train step's short summary up with the study."""
+
+from qtpy.QtCore import QObject
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.evaluation.wording import TITLES, count, written
+from napari_octclf.gui.train.digest import STALE, Digest, Validated, read_digest
+from napari_octclf.gui.train.export import export_study_report
+from napari_octclf.gui.train.regions import CellRegions
+from napari_octclf.gui.train.results import ResultsPage, set_lines
+from napari_octclf.gui.widgets import button, column, label
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.study.results import ResultEntry
+
+RESULTS = "Results"
+
+
+class Findings(QObject):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._workspace, self._session = workspace, workspace.session
+        self._digest = Digest()
+        self._drawn: Digest | None = None
+        self.page = ResultsPage(self.export)
+        self.page.setParent(workspace)
+        self.page.hide()
+        self.regions = CellRegions(workspace)
+        self._summary, self._warnings = label(), label(role="warning")
+        self._brief = column(self._summary, self._warnings, button("Show the results", self.show))
+        workspace.add_section("Train", self.regions, order=31)
+        workspace.add_section("Train", self._brief, order=32)
+        self.page.picked.connect(lambda entry: self.load(entry=entry))
+        self.page.cell_clicked.connect(self._open_cell)
+        self.page.region_clicked.connect(self._open_left_out)
+        self._session.study_changed.connect(self._enter_study)
+        self._session.state_changed.connect(self._check_age)
+        self._session.step.changed.connect(self._check_age)
+        self._enter_study()
+
+    def load(self, tab: str | None = None, entry: ResultEntry | None = None) -> None:
+        """Read the stored results. With a tab's title, show that tab afterwards."""
+        study = self._session.require_study()
+
+        def loaded(digest: Digest) -> None:
+            self._take(digest)
+            if tab is not None and self._session.step.value == "Train":
+                self.show()
+                self.page.show_tab(tab)
+            elif tab is not None:
+                self._workspace.say("The results are ready in the Train step.")
+
+        self._workspace.run(
+            "Working out the figures",
+            lambda _: read_digest(study, entry),
+            loaded,
+            key="read results",
+            quiet=tab is None,
+        )
+
+    def show(self) -> None:
+        self._workspace.show_page(RESULTS, self.page)
+        self._draw()
+
+    def export(self) -> None:
+        export_study_report(self._workspace, self._validated().validation)
+
+    def _validated(self) -> Validated:
+        if self._digest.validated is None:
+            raise OctclfError("There is nothing to report yet. Press Validate in the Train step.")
+        return self._digest.validated
+
+    def _enter_study(self) -> None:
+        self._take(Digest())
+        if self._session.study is not None:
+            self.load()
+
+    def _take(self, digest: Digest) -> None:
+        self._digest = digest
+        self.regions.hide()
+        self._brief.setVisible(digest != Digest())
+        set_lines(self._summary, _headline(digest.validated) if digest.validated else [])
+        self._warnings.hide()
+        if self._workspace.pages.indexOf(self.page) >= 0:
+            self._draw()
+        self._check_age()
+
+    def _draw(self) -> None:
+        """Fill the page only once it is wanted, so that opening a study draws no plots."""
+        if self._drawn is not self._digest:
+            self._drawn = self._digest
+            self.page.show_digest(self._digest, self._session.state)
+        self._check_age()
+
+    def _check_age(self) -> None:
+        # The stamp covers every region, so it is not taken at each edit in the other steps.
+        if self._session.step.value != "Train" and not self.page.isVisible():
+            return
+        state = self._session.state
+        self._workspace.run(
+            "Checking the results", lambda _: state.stamp, self._mark, key="stamp", quiet=True
+        )
+
+    def _mark(self, stamp: str) -> None:
+        self.page.mark_stale(stamp)
+        if found := self._digest.validated:
+            lines = [f"{STALE} Validate again."] * (found.entry.stamp != stamp)
+            lines += [
+                f"{each.factor} alone does about as well."
+                for each in found.shortcuts
+                if each.warning
+            ]
+            if left_out := found.validation.left_out:
+                lines.append(f"Left out: {count(len(left_out), 'region')}. See Checks.")
+            set_lines(self._warnings, lines)
+
+    def _open_cell(self, true: int, called: int) -> None:
+        validation = self._validated().validation
+        self._session.step.set("Train")
+        self.regions.show_cell(validation.scores, validation.classes, true, called)
+
+    def _open_left_out(self, index: int) -> None:
+        region = self._validated().validation.left_out[index]
+        self._workspace.go_to_region(region.region_id, region.scan_id)
+
+
+def _headline(found: Validated) -> list[str]:
+    figures = found.figures
+    patients = count(
+        figures.n_patients, "simulated patient" if found.validation.simulated else "patient"
+    )
+    measures = ("sensitivity", "specificity") if figures.positive else ("accuracy",)
+    return [
+        f"{found.entry.title}, tested on {patients}:",
+        *(f"{TITLES[each]} {written(figures.per_region, each)}" for each in (*measures, "auc")),
+    ]

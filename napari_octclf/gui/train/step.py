@@ -1,0 +1,199 @@
+"""The Train step's buttons, and the jobs that they start."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from qtpy.QtCore import QObject
+from qtpy.QtWidgets import QCheckBox, QDialog, QVBoxLayout, QWidget
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.progress import Progress
+from napari_octclf.gui import dialogs
+from napari_octclf.gui.train.export import export_specimen_report
+from napari_octclf.gui.train.findings import Findings
+from napari_octclf.gui.train.hooks import hooks
+from napari_octclf.gui.train.method import missing
+from napari_octclf.gui.train.results import COMPARISON, CURVE, FIGURES
+from napari_octclf.gui.train.settings import Settings
+from napari_octclf.gui.widgets import button, column, label, literal, row, tooltip
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.jobs.compare import compare, quick_recipes
+from napari_octclf.jobs.external import validate_saved
+from napari_octclf.jobs.learning_curve import learning_curve
+from napari_octclf.jobs.train import keep_model, train
+from napari_octclf.jobs.validate import validate
+from napari_octclf.methods.method import Recipe
+from napari_octclf.methods.model import MODEL_SUFFIX, Model, load_model, save_model
+from napari_octclf.methods.presets import PRESETS
+
+_MODEL_FILES = f"Models (*{MODEL_SUFFIX})"
+
+
+class CompareDialog(QDialog):
+    """Asks which methods to compare. ``own`` is the chosen one, which may have been changed."""
+
+    def __init__(
+        self, parent: QWidget, own: Recipe, on_done: Callable[[list[Recipe]], None]
+    ) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Compare methods")
+        self._on_done = on_done
+        self._recipes = {name: preset.recipe for name, preset in PRESETS.items()} | {own.name: own}
+        self.boxes = {name: QCheckBox(literal(name)) for name in self._recipes}
+        layout = QVBoxLayout(self)
+        layout.addWidget(label("Each is validated on the same folds. Networks take minutes."))
+        usual = [own, *quick_recipes()]
+        for name, recipe in self._recipes.items():
+            box, lacking = self.boxes[name], missing(recipe)
+            box.setEnabled(lacking is None)
+            box.setChecked(lacking is None and recipe in usual)
+            box.setToolTip(tooltip(lacking or (PRESETS[name].summary if name in PRESETS else "")))
+            layout.addWidget(box)
+        start = button("Compare", self._start, primary=True)
+        layout.addWidget(row(None, button("Cancel", self.reject), start))
+        self.finished.connect(self.deleteLater)
+
+    def _start(self) -> None:
+        recipes = [self._recipes[name] for name, box in self.boxes.items() if box.isChecked()]
+        if len(recipes) < 2:
+            raise OctclfError("Tick at least two methods.")
+        self.accept()
+        self._on_done(recipes)
+
+
+class TrainStep(QObject):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._workspace, self._session = workspace, workspace.session
+        self._hooks = hooks(workspace)
+        self._busy = False
+        self.settings, self.findings = Settings(workspace), Findings(workspace)
+        self._hint, self._model = label(role="hint"), label(role="hint")
+        self._save = button("Save the model…", self.save)
+        self._starters = [
+            button("Validate", self.validate, primary=True, tip="Test it on unseen patients."),
+            button("Train", self.train, tip="Make a model from all labelled regions."),
+            button("Compare methods…", self.compare),
+            button("Would more patients help?", self.curve, tip="Draw a learning curve."),
+            button("Test a saved model…", self.test_saved, tip="On this study's labelled regions."),
+        ]
+        validating, training, *others = self._starters
+        add = partial(workspace.add_section, "Train")
+        add(column(validating, self._hint), order=30)
+        add(column(row(training, self._save), self._model), order=40)
+        add(column(*others), "More checks", folded=True, order=45)
+        workspace.add_action("Study", "Export the study report…", self.findings.export)
+        workspace.add_action(
+            "Study", "Export the specimen report…", partial(export_specimen_report, workspace)
+        )
+        self._session.state_changed.connect(self._refresh)
+        self._session.model.changed.connect(self._refresh)
+        self._refresh()
+
+    def validate(self) -> None:
+        self._run_chosen("Validating", validate, FIGURES)
+
+    def curve(self) -> None:
+        self._run_chosen("Drawing the learning curve", learning_curve, CURVE)
+
+    def compare(self) -> None:
+        study, choices = self._session.require_study(), self.settings.value()
+
+        def start(recipes: list[Recipe]) -> None:
+            work = partial(compare, study, recipes, choices.plan)
+            self._run("Comparing methods", recipes, work, lambda _: self.findings.load(COMPARISON))
+
+        CompareDialog(self._workspace, choices.recipe, start).open()
+
+    def test_saved(self) -> None:
+        study, plan = self._session.require_study(), self.settings.value().plan
+
+        def start(model: Model) -> None:
+            methods = tuple(member.reader.method for member in model.ensemble.members)
+            self._run(
+                "Testing the saved model",
+                [Recipe(name=model.card.name, methods=methods)],
+                partial(validate_saved, study, model, plan),
+                lambda _: self.findings.load(FIGURES),
+            )
+
+        if path := dialogs.open_file(self._workspace, "Choose a model to test", _MODEL_FILES):
+            self._workspace.run("Opening the model", lambda _: load_model(path), start)
+
+    def train(self) -> None:
+        study, choices = self._session.require_study(), self.settings.value()
+
+        def work(progress: Progress) -> Model:
+            model = train(study, choices.recipe, choices.plan, progress)
+            progress.check()
+            keep_model(study, model)
+            return model
+
+        self._run("Training", [choices.recipe], work, self._session.model.set)
+
+    def save(self) -> None:
+        model = self._session.model.value
+        suggested = f"{self._session.require_study().name}{MODEL_SUFFIX}"
+        if path := dialogs.save_file(self._workspace, "Save the model", suggested, _MODEL_FILES):
+            self._workspace.run(
+                "Saving the model",
+                lambda _: save_model(model, path),
+                lambda _: self._workspace.say(f"Saved {path.name}."),
+            )
+
+    def _run_chosen(self, title: str, job: Callable[..., object], tab: str) -> None:
+        choices = self.settings.value()
+        work = partial(job, self._session.require_study(), choices.recipe, choices.plan)
+        self._run(title, [choices.recipe], work, lambda _: self.findings.load(tab))
+
+    def _run(
+        self,
+        title: str,
+        recipes: Sequence[Recipe],
+        work: Callable[[Progress], object],
+        on_done: Callable[[Any], object],
+    ) -> None:
+        """Start a job once the other parts of the window have agreed to its recipes."""
+        if lacking := next(filter(None, map(missing, recipes)), None):
+            raise OctclfError(lacking)
+
+        def start() -> None:
+            self._set_busy(True)
+            self._workspace.run(
+                title,
+                work,
+                on_done,
+                on_partial=self._hooks.partial.emit,
+                on_end=lambda: self._set_busy(False),
+            )
+
+        self._hooks.clear(recipes, start)
+
+    def _set_busy(self, busy: bool) -> None:
+        self._busy = busy
+        self._refresh()
+        (self._hooks.started if busy else self._hooks.ended).emit()
+
+    def _refresh(self) -> None:
+        state, model = self._session.state, self._session.model.value
+        used = {region.class_id for region in state.regions.values()}
+        n_classes = sum(tissue.id in used for tissue in state.diagnoses)
+        for starter in self._starters:
+            starter.setEnabled(not self._busy and n_classes >= 2)
+        # A second study may hold one class only, and still test a saved model.
+        self._starters[-1].setEnabled(not self._busy and n_classes >= 1)
+        self._hint.setText("First label regions of at least two classes, in the Label step.")
+        self._hint.setVisible(n_classes < 2)
+        self._save.setEnabled(model is not None)
+        self._model.setText(_about(model))
+
+
+def _about(model: Model | None) -> str:
+    if model is None:
+        return "Train makes the model that Predict uses."
+    names = ", ".join(info.name for info in model.classes)
+    checked = "" if model.card.figures else " It has not been validated."
+    return " ".join(
+        [f"{model.card.name} is ready for Predict: {names}.{checked}", *model.notes[:2]]
+    )
