@@ -4,7 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from napari_octclf.evaluation.figures import MEASURES, Confusion, Figures
-from napari_octclf.evaluation.wording import INTERVALS, TITLES, UNKNOWN, decimal, percent, written
+from napari_octclf.evaluation.wording import (
+    INTERVALS,
+    TITLES,
+    UNKNOWN,
+    decimal,
+    either,
+    percent,
+    written,
+)
 
 _RIGHT, _WRONG = (86, 180, 233), (230, 159, 0)
 
@@ -26,7 +34,7 @@ def figure_table(figures: Figures) -> Table:
     if figures.per_patient:
         levels["Per patient"] = figures.per_patient
         notes.append(
-            f"Per patient, any {' or '.join(figures.positive)} region makes the patient positive."
+            f"Per patient, any {either(figures.positive)} region makes the patient positive."
         )
     else:
         notes.append("Sensitivity and specificity are means over the classes.")
@@ -65,13 +73,18 @@ def class_table(figures: Figures) -> Table:
 def confusion_tables(figures: Figures) -> list[Table]:
     """Return the confusion matrix of regions, then that of patients. Shades are shares of a row."""
     repeated = " Each counts once in every repeat that held it out." * bool(figures.over_repeats)
-    regions = _confusion(figures.confusion, figures.classes, f"Regions.{repeated}")
+    regions = _confusion(
+        figures.confusion, figures.classes, f"Regions. Columns are calls.{repeated}"
+    )
     if figures.per_patient is None:
         joint = figures.per_patient_and_class.confusion
-        return [regions, _confusion(joint, figures.classes, f"Patients, by class.{repeated}")]
-    note = f"Patients. Any {' or '.join(figures.positive)} region makes one positive.{repeated}"
+        return [
+            regions,
+            _confusion(joint, figures.classes, f"Patients, by class. Columns are calls.{repeated}"),
+        ]
+    note = f"Patients, positive with any {either(figures.positive)} region. Columns are calls."
     names = [each.name for each in figures.per_patient.classes]
-    return [regions, _confusion(figures.per_patient.confusion, names, note)]
+    return [regions, _confusion(figures.per_patient.confusion, names, note + repeated)]
 
 
 def _confusion(confusion: Confusion, names: Sequence[str], note: str) -> Table:
@@ -81,7 +94,7 @@ def _confusion(confusion: Confusion, names: Sequence[str], note: str) -> Table:
         for called, n in enumerate(row)
     }
     rows = [(name, *map(str, row)) for name, row in zip(names, confusion, strict=True)]
-    return Table(("Label ↓  Call →", *names), rows, note, shades)
+    return Table(("Labelled", *names), rows, note, shades)
 
 
 def _tint(colour: tuple[int, int, int], share: float) -> str:

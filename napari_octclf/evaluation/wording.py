@@ -25,6 +25,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def either(names: Sequence[str]) -> str:
+    """Write ``a, b or c``."""
+    return " or ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def percent(estimate: Estimate | None) -> str:
     """Write a share with its interval, such as ``91% (78–97%)``."""
     if estimate is None:
@@ -50,7 +55,7 @@ def written(level: Level, measure: str) -> str:
 
 def describe(figures: Figures) -> list[str]:
     """Say what the figures mean, one sentence to a line."""
-    level, positive = figures.per_region, " or ".join(figures.positive)
+    level, positive = figures.per_region, either(figures.positive)
     lines = [
         f"Tested on {count(figures.n_regions, 'region')} of {count(figures.n_patients, 'patient')} "
         "that the model had not seen."

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.coverage import coverage
+from benchmarks.coverage import coverage, fit_lda
 from napari_octclf.evaluation.intervals import auc_statistic, difference, mean_statistic
 
 
@@ -40,5 +40,5 @@ def test_pairing_resolves_a_gap_that_the_separate_intervals_hide():
 
 
 def test_intervals_cover_the_refitted_models_figure_on_new_patients():
-    found = coverage((12, 2, 5), effect=1.5, n_cohorts=40, seed=1)
+    found = coverage(fit_lda, (12, 2, 5), effect=1.5, n_cohorts=40, seed=1)
     assert min(rows[:, 0].mean() for rows in found.values()) >= 0.9

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from qtpy.QtCore import QBuffer, QEventLoop, QIODevice, QMarginsF
-from qtpy.QtGui import QPageSize, QPdfWriter, QTextDocument
+from qtpy.QtCore import QBuffer, QEventLoop, QIODevice, QMarginsF, QSizeF
+from qtpy.QtGui import QPageLayout, QPageSize, QPdfWriter, QTextDocument
 from qtpy.QtWidgets import QCheckBox, QDialog, QVBoxLayout
 
 from napari_octclf.core.errors import OctclfError
@@ -20,6 +20,8 @@ from napari_octclf.jobs.report.page import write_html
 from napari_octclf.jobs.report.specimen import specimen_report
 from napari_octclf.jobs.report.study import STATEMENT, Statement, study_report
 from napari_octclf.jobs.validate import Validation
+
+_PAGE_PX = 680
 
 # Returns a report's HTML, given whether to use codes.
 Render = Callable[[bool, Progress], str]
@@ -36,7 +38,9 @@ def write_pdf(html: str, path: Path) -> None:
     buffer.open(QIODevice.OpenModeFlag.WriteOnly)
     writer = QPdfWriter(buffer)
     writer.setPageSize(QPageSize(QPageSize.PageSizeId.A4))
-    writer.setPageMargins(QMarginsF(0, 0, 0, 0))
+    writer.setPageMargins(QMarginsF(18, 16, 18, 16), QPageLayout.Unit.Millimeter)
+    # A page of a fixed number of pixels gives the same layout on every screen.
+    document.setPageSize(QSizeF(_PAGE_PX, _PAGE_PX * writer.height() / writer.width()))
     document.print(writer)
     with writing(path) as draft:
         draft.write_bytes(buffer.data().data())

@@ -17,15 +17,19 @@ _ALL = "All classes"
 _CUSTOM = "Group them myself…"
 
 
-def usual_groupings(state: State) -> dict[str, Groups]:
-    """Return all classes, and each healthy class against the suspicious ones, singly and joined."""
+def usual_groupings(state: State) -> dict[object, Groups]:
+    """Return all classes, and the healthy against the suspicious ones, joined and singly.
+
+    A grouping keeps its key when classes are added or renamed.
+    """
     singles = settle_groups(state, ())
     suspicious = [each for each in singles if state.classes[each.class_ids[0]].suspicious]
     healthy = [each for each in singles if each not in suspicious]
-    pairs = [(first, second) for first in healthy for second in suspicious]
-    if healthy and suspicious:
-        pairs.insert(0, (_joined(healthy, "Not suspicious"), _joined(suspicious, "Any suspicious")))
-    return {_ALL: (), **{_title(pair): pair for pair in pairs if len(singles) > 2}}
+    usual: dict[object, Groups] = {"all": ()}
+    if len(singles) > 2 and healthy and suspicious:
+        usual["joined"] = (_joined(healthy, "Not suspicious"), _joined(suspicious, "Suspicious"))
+        usual |= {(a.class_ids, b.class_ids): (a, b) for a in healthy for b in suspicious}
+    return usual
 
 
 def _joined(groups: Sequence[Group], name: str) -> Group:
@@ -91,10 +95,9 @@ class GroupingChooser(QWidget):
     def show_groups(self, state: State, groups: Groups) -> None:
         """Show a grouping of a study's classes as they now are, without emitting ``changed``."""
         self._state, self.groups = state, groups
-        offered = {**usual_groupings(state), _title(groups): groups}
-        self._offered = list(offered.values())
+        self._offered = list(dict.fromkeys([*usual_groupings(state).values(), groups]))
         self.choices.clear()
-        self.choices.addItems([*offered, _CUSTOM])
+        self.choices.addItems([*map(_title, self._offered), _CUSTOM])
         self.choices.setCurrentIndex(self._offered.index(self.groups))
         joined = [
             f"{g.name}: {', '.join(c.name for c in state.diagnoses if c.id in g.class_ids)}."
@@ -103,6 +106,17 @@ class GroupingChooser(QWidget):
         ]
         self._members.setText(" ".join(joined))
         self._members.setVisible(bool(joined))
+
+    def follow(self, state: State) -> None:
+        """Take in an edit. One of the usual groupings follows its classes."""
+        before = {groups: key for key, groups in usual_groupings(self._state).items()}
+        groups = self.groups
+        if groups in before:
+            groups = usual_groupings(state).get(before[groups], ())
+        moved = groups != self.groups
+        self.show_groups(state, groups)
+        if moved:
+            self.changed.emit()
 
     def _pick(self, index: int) -> None:
         if index < len(self._offered):

@@ -19,12 +19,14 @@ class Hooks(QObject):
     """``partial`` carries what a running job hands to ``progress.on_partial``.
 
     Each of ``checks`` gets the recipe that is about to run, and a function to call, at once or
-    later, if it may.
+    later, if it may. Emit ``train_asked`` with a function to train with the step's settings and
+    have that function called afterwards.
     """
 
     started = Signal()
     ended = Signal()
     partial = Signal(object)
+    train_asked = Signal(object)
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)

@@ -4,7 +4,15 @@ from collections.abc import Callable
 from datetime import datetime
 
 from qtpy.QtCore import Qt, Signal
-from qtpy.QtWidgets import QLabel, QScrollArea, QTabWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import (
+    QBoxLayout,
+    QLabel,
+    QScrollArea,
+    QSizePolicy,
+    QTabWidget,
+    QVBoxLayout,
+    QWidget,
+)
 
 from napari_octclf.evaluation import tables, wording
 from napari_octclf.gui.train.digest import STALE, Digest, Validated
@@ -17,6 +25,7 @@ from napari_octclf.study.results import ResultEntry
 from napari_octclf.study.state import State
 
 FIGURES, COMPARISON, CURVE = "Figures", "Comparison", "Learning curve"
+_CLASSES_BESIDE_ROC = 4
 _SIMULATED = "Simulated data: these figures say nothing about real patients."
 
 
@@ -42,8 +51,8 @@ class ResultsPage(QWidget):
         self._digest = Digest()
         self.history = combo_box()
         self.history.activated.connect(lambda index: self.picked.emit(self._digest.history[index]))
+        self.history.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
         self._header = row(self.history, button("Export the report…", export))
-        self._header.layout().setStretch(0, 1)
         self._warnings, self._compare_warnings, self._curve_warnings = (
             label(role="warning") for _ in range(3)
         )
@@ -60,8 +69,13 @@ class ResultsPage(QWidget):
 
     def _lay_out(self) -> None:
         matrix = column(label("Confusion matrix", "heading"), self.confusion, None)
-        self.roc.setFixedWidth(290)
-        self._add_tab(FIGURES, self._warnings, self._summary, row(self.roc, matrix), self.figures)
+        self.roc.setMinimumWidth(260)
+        self.roc.setMaximumWidth(440)
+        self._pair = QBoxLayout(QBoxLayout.Direction.LeftToRight, pair := QWidget())
+        self._pair.setContentsMargins(0, 0, 0, 0)
+        self._pair.addWidget(matrix, 5)
+        self._pair.addWidget(self.roc, 3)
+        self._add_tab(FIGURES, self._warnings, self._summary, pair, self.figures)
         self._add_tab("Classes and patients", self.classes, self.patients)
         self._add_tab("Calibration", self.calibration, self._calibration_note)
         self._add_tab(
@@ -107,6 +121,10 @@ class ResultsPage(QWidget):
     def _show_validation(self, found: Validated, state: State) -> None:
         validation, figures = found.validation, found.figures
         self._summary.setText(" ".join([*wording.describe(figures), *validation.notes]))
+        wide = len(figures.classes) > _CLASSES_BESIDE_ROC
+        sides = QBoxLayout.Direction
+        self._pair.setDirection(sides.TopToBottom if wide else sides.LeftToRight)
+        self.roc.setMinimumHeight(360 if wide else 250)
         self.roc.plot(lambda figure: plot_roc(figure, figures, validation.classes))
         self.calibration.plot(lambda figure: plot_calibration(figure, figures))
         self._calibration_note.setText(wording.calibration_note(figures))

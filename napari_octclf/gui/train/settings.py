@@ -64,7 +64,7 @@ class Settings(QObject):
         self._warn(missing(choices.recipe))
 
     def _follow_classes(self) -> None:
-        self.grouping.show_groups(self._session.state, self.grouping.groups)
+        self.grouping.follow(self._session.state)
 
     def _keep(self) -> None:
         try:

@@ -10,6 +10,7 @@ from qtpy.QtWidgets import QCheckBox, QDialog, QVBoxLayout, QWidget
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.gui import dialogs
+from napari_octclf.gui.errors import reporting
 from napari_octclf.gui.train.export import export_specimen_report
 from napari_octclf.gui.train.findings import Findings
 from napari_octclf.gui.train.hooks import hooks
@@ -87,6 +88,7 @@ class TrainStep(QObject):
         workspace.add_action(
             "Study", "Export the specimen report…", partial(export_specimen_report, workspace)
         )
+        self._hooks.train_asked.connect(self._train_on_request)
         self._session.state_changed.connect(self._refresh)
         self._session.model.changed.connect(self._refresh)
         self._refresh()
@@ -121,7 +123,7 @@ class TrainStep(QObject):
         if path := dialogs.open_file(self._workspace, "Choose a model to test", _MODEL_FILES):
             self._workspace.run("Opening the model", lambda _: load_model(path), start)
 
-    def train(self) -> None:
+    def train(self, then: Callable[[], object] = lambda: None) -> None:
         study, choices = self._session.require_study(), self.settings.value()
 
         def work(progress: Progress) -> Model:
@@ -130,7 +132,15 @@ class TrainStep(QObject):
             keep_model(study, model)
             return model
 
-        self._run("Training", [choices.recipe], work, self._session.model.set)
+        def trained(model: Model) -> None:
+            self._session.model.set(model)
+            then()
+
+        self._run("Training", [choices.recipe], work, trained)
+
+    def _train_on_request(self, then: Callable[[], object]) -> None:
+        with reporting(self._workspace):
+            self.train(then)
 
     def save(self) -> None:
         model = self._session.model.value
@@ -157,6 +167,8 @@ class TrainStep(QObject):
         """Start a job once the other parts of the window have agreed to its recipes."""
         if lacking := next(filter(None, map(missing, recipes)), None):
             raise OctclfError(lacking)
+        if self._busy:
+            raise OctclfError("A validation or training is under way. Wait for it, or cancel it.")
 
         def start() -> None:
             self._set_busy(True)

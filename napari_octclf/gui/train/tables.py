@@ -1,10 +1,11 @@
 """Tables of text that are as tall as their rows, so that only the page scrolls."""
 
+from typing import Any
+
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import (
     QAbstractItemView,
-    QHeaderView,
     QTableWidget,
     QTableWidgetItem,
     QVBoxLayout,
@@ -15,6 +16,8 @@ from napari_octclf.evaluation.tables import Table
 from napari_octclf.gui.widgets import label, tooltip
 
 _MOST_ROWS = 14
+_MOST_LISTED = 500
+_FRAME_PX, _BAR_PX = 6, 18
 
 
 class TableView(QWidget):
@@ -28,7 +31,6 @@ class TableView(QWidget):
         self.grid.setWordWrap(False)
         self.grid.verticalHeader().hide()
         self.grid.horizontalHeader().setHighlightSections(False)
-        self.grid.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
         self.note = label(role="hint")
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -38,23 +40,39 @@ class TableView(QWidget):
     def show_table(self, table: Table, hint: str = "") -> None:
         self.grid.clear()
         self.grid.setColumnCount(len(table.header))
-        self.grid.setRowCount(len(table.rows))
+        self.grid.setRowCount(min(len(table.rows), _MOST_LISTED))
         for column, text in enumerate(table.header):
             self.grid.setHorizontalHeaderItem(column, _cell(text))
-        for row, texts in enumerate(table.rows):
+        for row, texts in enumerate(table.rows[:_MOST_LISTED]):
             for column, text in enumerate(texts):
-                self.grid.setItem(row, column, _cell(text))
-        for (row, column), colour in table.shades.items():
-            self.grid.item(row, column).setBackground(QColor(colour))
-            self.grid.item(row, column).setForeground(QColor("black"))
-        rows = min(len(table.rows), _MOST_ROWS) * self.grid.verticalHeader().defaultSectionSize()
-        self.grid.setFixedHeight(self.grid.horizontalHeader().sizeHint().height() + rows + 6)
+                self.grid.setItem(row, column, _cell(text, table.shades.get((row, column))))
         self.grid.setVisible(bool(table.rows))
-        self.note.setText(f"{table.note} {hint}".strip())
+        cut = f"The first {_MOST_LISTED} are listed here." * (len(table.rows) > _MOST_LISTED)
+        self.note.setText(" ".join(filter(None, (table.note, hint, cut))))
+        self._fit()
+
+    def resizeEvent(self, _: Any) -> None:
+        self._fit()
+
+    def _fit(self) -> None:
+        """Give each column what its text needs, and share out the rest."""
+        grid, columns = self.grid, range(self.grid.columnCount())
+        grid.resizeColumnsToContents()
+        scrolls = grid.rowCount() > _MOST_ROWS
+        room = self.width() - _FRAME_PX - scrolls * _BAR_PX
+        spare = room - sum(map(grid.columnWidth, columns))
+        for column in columns:
+            grid.setColumnWidth(column, grid.columnWidth(column) + max(spare, 0) // len(columns))
+        rows = min(grid.rowCount(), _MOST_ROWS) * grid.verticalHeader().defaultSectionSize()
+        header = grid.horizontalHeader().sizeHint().height()
+        grid.setFixedHeight(header + rows + _FRAME_PX + (spare < 0) * _BAR_PX)
 
 
-def _cell(text: str) -> QTableWidgetItem:
+def _cell(text: str, shade: str | None = None) -> QTableWidgetItem:
     item = QTableWidgetItem(text)
     item.setToolTip(tooltip(text))
     item.setTextAlignment(Qt.AlignmentFlag.AlignCenter)
+    if shade is not None:
+        item.setBackground(QColor(shade))
+        item.setForeground(QColor("black"))
     return item

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import PercentFormatter
 
 from napari_octclf.evaluation.figures import Figures
@@ -14,6 +15,8 @@ from napari_octclf.evaluation.learning import LearningCurve
 
 _INK = "#0072b2"
 _CHANCE = "#999999"
+# A pale class colour needs an edge to show on white.
+_EDGE = [withStroke(linewidth=3, foreground="#555555")]
 
 
 def plot_roc(figure: Figure, figures: Figures, classes: Sequence[ClassInfo]) -> None:
@@ -26,7 +29,9 @@ def plot_roc(figure: Figure, figures: Figures, classes: Sequence[ClassInfo]) -> 
     for each, info in zip(figures.per_region.classes, classes, strict=True):
         if each.auc is None or (len(classes) == 2 and each.name not in figures.positive):
             continue
-        lines += axes.plot(*np.transpose(each.roc), color=info.colour, linewidth=2)
+        lines += axes.plot(
+            *np.transpose(each.roc), color=info.colour, linewidth=2, path_effects=_EDGE
+        )
         names.append(f"{each.name}: {each.auc.value:.2f}")
         if each.sensitivity and each.specificity:
             point = (1 - each.specificity.value, each.sensitivity.value)

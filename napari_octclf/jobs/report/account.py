@@ -55,7 +55,7 @@ def scanner_table(state: State, validation: Validation) -> Table:
         if scan.id in ids
     )
     rows = [(*(text or NOT_RECORDED for text in kind), str(n)) for kind, n in kinds.most_common()]
-    return Table(("Modality", "Scanner", "Spacing", "Preparation", "Scans"), rows)
+    return Table(("Modality", "Scanner", "Spacing (z as in air)", "Preparation", "Scans"), rows)
 
 
 def left_out_table(names: Names, validation: Validation) -> Table:
@@ -85,7 +85,7 @@ def procedure(validation: Validation) -> dict[str, str]:
         topics |= {
             "Tuning": "Scaling, feature choice, tuning, calibration and choice of methods used "
             f"only each fold's training patients. {_blend_text(validation)}",
-            "Class balance": "Every fit weighted the classes equally, and the patients within each.",
+            "Class balance": "Every fit weighted the classes equally, and patients within each.",
             "Threshold": _threshold_text(validation),
             "Seed": str(plan.seed),
         }
@@ -100,7 +100,8 @@ def frame_text(frame: Frame) -> str:
     steps = ", ".join(f"{axis} {step:.3g} µm" for axis, step in frame.step_um if step)
     kind = " ".join(filter(None, [(frame.modality or "").upper(), KIND_NAMES[frame.plane]]))
     spacing = f"read at {steps} per pixel" if steps else "of unknown spacing, read pixel for pixel"
-    return f"{kind[0].upper()}{kind[1:]}, {spacing}."
+    depth = " Depth is in tissue where the refractive index is known." * bool(frame.step_um.z)
+    return f"{kind[0].upper()}{kind[1:]}, {spacing}.{depth}"
 
 
 def versions_text(versions: dict[str, str]) -> str:
@@ -145,6 +146,14 @@ def _settings(record: Record, skip: Sequence[str] = ()) -> Iterator[str]:
         if isinstance(value, Record):
             yield from _settings(value)
         else:
-            words = {None: "not set", True: "yes", False: "no"}
-            shown = words[value] if value is None or isinstance(value, bool) else value
-            yield f"{field.title or name}: {shown}"
+            yield f"{field.title or name}: {_value_text(value)}"
+
+
+def _value_text(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, tuple):
+        return ", ".join(map(_value_text, value))
+    if isinstance(value, float):
+        return f"{value:g}"
+    return "not set" if value in (None, "") else str(value)

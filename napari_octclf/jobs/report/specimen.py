@@ -54,20 +54,20 @@ def specimen_report(
     scan = names.state.scans[scan_id]
     patient = names.patient(names.state.patient_of(scan).id)
     areas, figures = rank_areas(prediction), model.card.figures
+    made = (spacing_text(scan), scan.scanner, scan.preparation)
     return render(
         "specimen.html",
         subject=patient,
         coded=code_patients,
         simulated=prediction.simulated or scan.simulated,
         seen=prediction.seen,
-        scan={
-            "Patient": patient,
-            "Specimen": names.specimen(scan.specimen_id),
-            "Scan": names.scan(scan_id),
-            "Spacing": spacing_text(scan) or account.NOT_RECORDED,
-            "Scanner": scan.scanner or account.NOT_RECORDED,
-            "Preparation": scan.preparation or account.NOT_RECORDED,
-        },
+        scan=Table(
+            ("Patient", "Specimen", "Scan", "Spacing (z as in air)", "Scanner", "Preparation"),
+            [
+                [patient, names.specimen(scan.specimen_id), names.scan(scan_id)]
+                + [text or account.NOT_RECORDED for text in made]
+            ],
+        ),
         notes=[names.text(note) for note in prediction.notes],
         views=_pictures(study, scan_id, prediction, areas, progress),
         class_areas=_class_areas(prediction),
