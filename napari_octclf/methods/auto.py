@@ -4,17 +4,22 @@ from collections.abc import Sequence
 
 from napari_octclf.classifiers.logistic import Logistic
 from napari_octclf.core.scan import Plane
+from napari_octclf.features.embedding import Embedding
 from napari_octclf.features.haralick import Haralick
+from napari_octclf.features.pretrained import weights_present
 from napari_octclf.methods.frame import Frame
 from napari_octclf.methods.method import Method
 from napari_octclf.methods.presets import PRESETS
 from napari_octclf.methods.views import Bscan
 from napari_octclf.study.records import ScanRecord
 
+# Half the papers' window: four times as many examples, and smaller lesions stand out.
+WINDOW_UM = 975
+
 
 def _linear(name: str) -> Method:
     """Return a preset with a classifier that is quick to refit and gives graded probabilities."""
-    return PRESETS[name].recipe.methods[0].but(classifier=Logistic())
+    return PRESETS[name].recipe.methods[0].but(classifier=Logistic(), window_um=WINDOW_UM)
 
 
 def candidates(frame: Frame, scans: Sequence[ScanRecord], on_bscans: bool) -> tuple[Method, ...]:
@@ -29,6 +34,8 @@ def candidates(frame: Frame, scans: Sequence[ScanRecord], on_bscans: bool) -> tu
         methods.append(_linear("bscan-texture"))
     if frame.plane is not Plane.ENFACE and all(map(_calibrated, scans)):
         methods.append(_linear("scattering"))
+    if weights_present(Embedding().backbone):
+        methods.append(_linear("embedding"))
     return tuple(methods)
 
 

@@ -33,7 +33,8 @@ def blend(probabilities: Sequence[Floats], powers: Sequence[float]) -> Floats:
 def fit_powers(held_out: Floats, labels: Ints, weights: Floats, n_patients: int) -> Floats:
     """Return each method's power, from (method, region, class) probabilities of unseen patients.
 
-    Methods that add little get 0.
+    Methods that add little get 0. The first always stays, as the general description of texture
+    by which unfamiliar tissue is noticed.
     """
     logs = log_odds(held_out)
     logs -= logs.mean(axis=2, keepdims=True)
@@ -42,6 +43,7 @@ def fit_powers(held_out: Floats, labels: Ints, weights: Floats, n_patients: int)
     logs /= spread[:, None, None]
     powers = _solve(logs, labels, weights, n_patients)
     kept = powers >= min(_LEAST_SHARE * powers.sum(), powers.max())
+    kept[0] = True
     if not kept.all():
         powers[~kept] = 0
         powers[kept] = _solve(logs[kept], labels, weights, n_patients)

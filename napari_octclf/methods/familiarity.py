@@ -4,6 +4,8 @@ The yardstick is how far training windows lie from those of other patients, so a
 familiar kind passes about as often as a training patient would.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from napari_octclf.classifiers.base import Weights
@@ -12,9 +14,11 @@ from napari_octclf.core.parallel import blocks
 
 _MAX_EXAMPLES = 1000
 _NEIGHBOURS = 3
-# The limit lies this far beyond the distance within which that share of training windows stay.
+# The limit lies beyond the distance within which this share of training windows stay, by a factor
+# that grows with the spread of their distances: labelled regions never show a tissue's whole range.
 _SHARE = 0.95
-_MARGIN = 1.15
+_MARGIN_PER_SPREAD = 2.5
+_MARGINS = (1.15, 1.55)
 _CLIP_SD = 10.0
 
 
@@ -50,9 +54,15 @@ def fit_yardstick(vectors: Floats, patients: Ints, weights: Floats) -> Weights:
     examples = standardise(yardstick, vectors)
     squares = squared_distances(examples, examples)
     squares[patients[:, None] == patients] = np.inf
-    usual = np.quantile(_nearest(squares), _SHARE, weights=weights, method="inverted_cdf")
-    limit = np.array([max(_MARGIN * usual, 1e-3)])
-    return {**yardstick, "examples": examples, "limit": limit}
+    distances = np.maximum(_nearest(squares), 1e-3)
+    median, far = np.quantile(distances, [0.5, _SHARE], weights=weights, method="inverted_cdf")
+    margin = np.clip(1 + _MARGIN_PER_SPREAD * (1 - median / far), *_MARGINS)
+    return {**yardstick, "examples": examples, "limit": np.array([margin * far])}
+
+
+def by_majority(shares: Sequence[Floats]) -> Floats:
+    """Return the share of unfamiliar windows that at least half of several methods report."""
+    return np.asarray(np.sort(shares, axis=0)[len(shares) // 2] if len(shares) > 1 else shares[0])
 
 
 def strangeness(yardstick: Weights, vectors: Floats) -> Floats:

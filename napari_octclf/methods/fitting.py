@@ -10,7 +10,7 @@ from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.evaluation.splits import balanced_weights, deal
 from napari_octclf.methods.blend import blend, decide, fit_powers, fit_threshold
 from napari_octclf.methods.dataset import Dataset, Samples
-from napari_octclf.methods.familiarity import fit_yardstick, strangeness
+from napari_octclf.methods.familiarity import by_majority, fit_yardstick, strangeness
 from napari_octclf.methods.reading import Reader
 
 INNER_FOLDS = 4
@@ -67,7 +67,7 @@ class Ensemble:
             pooled.append(samples.pool(probabilities))
             unfamiliar.append(samples.pool(strange))
         blended = blend(pooled, [member.power for member in self.members])
-        return Verdicts(blended, self.call(blended), np.max(unfamiliar, axis=0) > 0.5)
+        return Verdicts(blended, self.call(blended), by_majority(unfamiliar) > 0.5)
 
 
 def fit_ensemble(

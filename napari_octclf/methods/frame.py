@@ -85,7 +85,7 @@ class Frame(Record):
                 f"{scan.name} is unknown. State its spacing (--spacing).",
                 ("spacing",),
             )
-        # Depth is divided by the index, so an index that only one side knows looks like coarseness.
+        # Depth is divided by the index, so a missing index can look like coarseness.
         if step > COARSER_LIMIT * wanted:
             index = " Check its refractive index too." if axis == "z" else ""
             raise NotApplicableError(

@@ -12,6 +12,7 @@ from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane, plane_pixel_um
 from napari_octclf.evaluation.heldout import ClassInfo
 from napari_octclf.methods.blend import log_odds
+from napari_octclf.methods.familiarity import by_majority
 from napari_octclf.methods.model import Model
 from napari_octclf.methods.painting import Sweep, sweep
 from napari_octclf.optics.prepared import PreparedScan
@@ -118,7 +119,7 @@ def _paint(
         logs = sum(m.power * log_odds(p) for m, p in zip(model.ensemble.members, own, strict=False))
         blended = softmax(logs, axis=0)
         block = model.ensemble.call(np.moveaxis(blended, 0, -1)) + 1
-        block[np.max(unfamiliar, axis=0) > _UNFAMILIAR_SHARE] = NO_CALL
+        block[by_majority(unfamiliar) > _UNFAMILIAR_SHARE] = NO_CALL
         block[~np.any(spoken, axis=0)] = unspoken
         calls[rows] = block * tissue[rows]
         probabilities[:, rows] = blended * tissue[rows]
