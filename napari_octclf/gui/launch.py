@@ -1,5 +1,6 @@
 """The ``octclf`` window."""
 
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -10,9 +11,13 @@ from napari.qt import get_qapp
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.gui.host import DockedWorkspace
 
-# A job in Python keeps the interpreter for this long each time the window asks for it. Python's
-# own 5 ms add up to a visible stall, as one repaint asks hundreds of times.
-SWITCH_INTERVAL_S = 0.0005
+
+def favour_the_window() -> None:
+    """Keep the interpreter from stalling the window. It is for a process that is ours alone."""
+    # A job keeps the interpreter this long each time that a repaint asks for it, which is often.
+    sys.setswitchinterval(0.0005)
+    # A full collection would otherwise walk all of napari's objects, which never die.
+    gc.freeze()
 
 
 def open_window(path: Path | None = None) -> tuple[napari.Viewer, DockedWorkspace]:
@@ -34,7 +39,7 @@ def launch(path: Path | None = None) -> None:
     if path is not None and not path.exists():
         raise OctclfError(f"{path} is no study, file or command. See octclf --help.")
     _, workspace = open_window(path)
-    sys.setswitchinterval(SWITCH_INTERVAL_S)
+    favour_the_window()
     sys.excepthook = lambda _, error, __: workspace.report(error)
     # Every edit is already stored, so Ctrl+C in the terminal may end the program at once.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

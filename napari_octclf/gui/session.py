@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from qtpy.QtCore import QObject, Signal
 
-from napari_octclf.core.arrays import Floats
+from napari_octclf.core.arrays import Bytes, Floats
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.gui.tasks import Jobs
 from napari_octclf.jobs.sources import ScanHandle
@@ -61,6 +61,8 @@ class Session(QObject):
         The chosen method, or ``None`` for the default.
     model, prediction
         The model in use, and its prediction for the chosen scan.
+    overlay
+        The prediction as RGBA in its own plane, while it is on show.
     scores
         How suspicious each scan is, from 0 to 1, by scan id.
     """
@@ -92,6 +94,8 @@ class Session(QObject):
         self.recipe: Value[Any] = Value(None)
         self.model: Value[Any] = Value(None)
         self.prediction: Value[Any] = Value(None)
+        self.overlay: Value[Bytes | None] = Value(None)
+        self.overlay_opacity = Value(0.45)
         self.scores: Value[dict[int, float]] = Value({})
         self._stored.connect(self._take_state)
 
@@ -168,6 +172,7 @@ class Session(QObject):
         self.jobs.cancel(lambda job: job.for_scan)
         self.scan, self.prepared, self.surface = scan, None, None
         self.prediction.set(None)
+        self.overlay.set(None)
         self.region.set(None)
         self.scan_changed.emit()
         if scan is not None:
@@ -178,6 +183,7 @@ class Session(QObject):
         """Read the chosen scan's file again."""
         self.problem.set(None)
         self.prepared = self.surface = None
+        self.pin(*self.pinned)
         self.prepared_changed.emit()
         if self.study is not None and self.scan is not None:
             self.jobs.run(

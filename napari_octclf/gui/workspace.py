@@ -36,7 +36,9 @@ from napari_octclf.study.placement import regions_on_scan
 
 MENUS = ("Study", "Edit", "View", "Tools", "Help")
 PICTURES = "Pictures"
-_PAN_HINT = "Drag to move the picture and scroll to zoom. Click to keep a B-scan on show."
+_PAN_HINT = (
+    "Drag to move the picture and scroll to zoom. In a volume, click to keep a B-scan on show."
+)
 
 Remedy = tuple[str, Callable[[Any], object]]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 import pytest
-from napari.qt import get_stylesheet
+from napari.qt import get_qapp, get_stylesheet
 from qtpy.QtCore import QEvent, QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDragEnterEvent, QDropEvent, QKeySequence, QMouseEvent, QWheelEvent
 from qtpy.QtTest import QTest
@@ -37,13 +37,17 @@ class User:
         for name in QUESTIONS:
             monkeypatch.setattr(dialogs, name, self._reply)
 
-    def _reply(self, _, question, *__, **___):
+    def _reply(self, _, question, *offered, **__):
         self.asked.append(question)
         assert self._answers, f"Nobody answered: {question}"
-        return self._answers.popleft()
+        answer = self._answers.popleft()
+        return answer(*offered) if callable(answer) else answer
 
     def answer(self, *answers):
-        """Queue the answers to the next dialogs: a path, a text, True, or None for Cancel."""
+        """Queue the answers to the next dialogs: a path, a text, True, or None for Cancel.
+
+        A function is called with what the dialog offers, such as its choices.
+        """
         self._answers.extend(answers)
 
     def wait(self, seconds=120):
@@ -198,6 +202,7 @@ def stranger(qtbot, monkeypatch):
 @pytest.fixture
 def user(stranger):
     """A user at a new 1366×768 workspace with no study open. It has no napari window around it."""
+    get_qapp()
     workspace = stranger.workspace = build_workspace()
     workspace.setStyleSheet(get_stylesheet("dark") + workspace.styleSheet())
     workspace.resize(1366, 740)

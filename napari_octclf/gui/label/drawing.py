@@ -62,7 +62,7 @@ class Stamp(_Drawing):
         return leading_method(self._session.recipe.value or Recipe(name="auto"))
 
     def _outline(self, pane: Pane, point: Point | None) -> shapely.Geometry | None:
-        if point is None or pane.frame is None or not pane.frame.holds(point):
+        if point is None or not (pane.frame and pane.layers and pane.frame.holds(point)):
             return None
         if pane.scan_frame and pane.to_scan and pane.from_scan:
             # On an aligned slide it is the scan's window, so that it is square where it is read.
@@ -96,6 +96,8 @@ class Polygon(_Drawing):
 
     def _add(self, pane: Pane, point: Point) -> None:
         self._class_id()
+        if not pane.layers:
+            return
         if pane.frame != self._frame:
             self.reset()
             self._pane, self._frame = pane, pane.frame

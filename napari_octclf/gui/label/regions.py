@@ -123,9 +123,7 @@ class RegionTable(QWidget):
         self.table.setColumnHidden(2, everywhere)
         noted = [region.id for region in self.table.rows if region.id in self._notes]
         self.warning.setVisible(bool(noted))
-        if noted:
-            first = self._notes[noted[0]][0]
-            self.warning.setText(f"Check {counted(len(noted), 'region')}, marked with !  {first}.")
+        self.warning.setText(f"{counted(len(noted), 'region')} to check, marked !: see the notes.")
         self._mark(scroll=False)
 
     def _mark(self, scroll: bool = True) -> None:

@@ -1,8 +1,6 @@
 """A napari canvas that shows named pictures. Its layers are only ever a copy of the study."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
@@ -10,7 +8,7 @@ from napari.layers import Image
 from napari.qt import QtViewer
 from qtpy.QtCore import Qt
 
-from napari_octclf.core.arrays import Floats, LazyArray
+from napari_octclf.core.arrays import Array, Floats
 
 # napari counts (row, column) where the rest of the program counts (x, y).
 _SWAP = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]])
@@ -18,24 +16,26 @@ _SWAP = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]])
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """A picture that is stretched over a pane's whole frame, whatever its own size.
+    """A picture that is stretched over a pane's frame, whatever its own size.
 
-    ``data`` is grey, RGB or RGBA, or a list of ever smaller levels of one. Colour is uint8.
-    ``limits`` are the values at the ends of the colormap, and NaN is transparent.
+    ``data`` is grey, RGB or RGBA, and colour is uint8. ``limits`` are the values at the ends of the
+    colormap, and NaN is transparent. ``box`` holds the frame's (rows, columns) that it covers, if
+    not all.
     """
 
-    data: LazyArray | Sequence[LazyArray]
+    data: Array
     colormap: str = "gray"
     limits: tuple[float, float] = (0.0, 255.0)
     opacity: float = 1.0
+    box: tuple[slice, slice] | None = None
 
-    @property
-    def finest(self) -> LazyArray:
-        return self.data[0] if isinstance(self.data, Sequence) else self.data
-
-    @property
-    def pyramid(self) -> bool:
-        return isinstance(self.data, Sequence) and len(self.data) > 1
+    def to_frame(self, shape: tuple[int, int]) -> Floats:
+        """Return the matrix that carries its own (x, y, 1) to those of a frame of that shape."""
+        box = self.box or (slice(None), slice(None))
+        rows, columns = (range(length)[part] for length, part in zip(shape, box, strict=True))
+        down, across = len(rows) / self.data.shape[0], len(columns) / self.data.shape[1]
+        left, top = columns.start + (across - 1) / 2, rows.start + (down - 1) / 2
+        return np.array([[across, 0, left], [0, down, top], [0, 0, 1]])
 
 
 def new_viewer() -> tuple[ViewerModel, QtViewer]:
@@ -54,15 +54,13 @@ class Canvas:
 
     def __init__(self) -> None:
         self.viewer, self.widget = new_viewer()
-        self._images: dict[tuple[str, int, bool], Image] = {}
-        self._shown: dict[str, tuple[Layer, Image]] = {}
+        self._images: dict[tuple[str, bool], Image] = {}
 
     def show(self, layers: dict[str, Layer], shape: tuple[int, int], to_world: Floats) -> None:
         """Show these pictures and no others, the first at the bottom."""
-        self._shown = {name: (layer, self._image(name, layer)) for name, layer in layers.items()}
-        images = [image for _, image in self._shown.values()]
-        for layer, image in self._shown.values():
-            affine = _SWAP @ to_world @ _stretch(layer.finest.shape, shape) @ _SWAP
+        images = [self._image(name, layer) for name, layer in layers.items()]
+        for layer, image in zip(layers.values(), images, strict=True):
+            affine = _SWAP @ to_world @ layer.to_frame(shape) @ _SWAP
             if not np.array_equal(image.affine.affine_matrix, affine):
                 image.affine = affine
             _update(image, opacity=layer.opacity, contrast_limits=list(layer.limits))
@@ -76,26 +74,14 @@ class Canvas:
                 stack.move(stack.index(image), len(stack))
 
     def _image(self, name: str, layer: Layer) -> Image:
-        kind = (name, len(layer.finest.shape), layer.pyramid)
+        kind = (name, layer.data.ndim == 3)
         image = self._images.get(kind)
-        data: Any = layer.data if layer.pyramid else layer.finest
-        if image is not None and image in self.viewer.layers:
-            before, shown = self._shown.get(name, (None, None))
-            if shown is image and before is not None and before.data is layer.data:
-                return image
-            if not layer.pyramid:
-                image.data = data
-                return image
-            # napari works out a pyramid's levels only once, when the layer is made.
-            self.viewer.layers.remove(image)
-        image = self._images[kind] = Image(
-            data,
-            name=name,
-            rgb=kind[1] == 3,
-            multiscale=layer.pyramid,
-            contrast_limits=layer.limits,
-        )
-        self.viewer.add_layer(image)
+        if image is None or image not in self.viewer.layers:
+            image = Image(layer.data, name=name, rgb=kind[1], contrast_limits=layer.limits)
+            self._images[kind] = image
+            self.viewer.add_layer(image)
+        elif image.data is not layer.data:
+            image.data = layer.data
         return image
 
     def look(self, centre: tuple[float, float], zoom: float) -> None:
@@ -106,11 +92,6 @@ class Canvas:
             # A resize changes the canvas's zoom without the model's knowing.
             camera.events.zoom(value=zoom)
         camera.zoom = zoom
-
-
-def _stretch(own: tuple[int, ...], frame: tuple[int, int]) -> Floats:
-    down, across = frame[0] / own[0], frame[1] / own[1]
-    return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
 
 
 def _update(image: object, **values: object) -> None:

@@ -48,9 +48,11 @@ class Glass(QWidget):
                 pane.tool.hover(pane, pane.to_pixels(here))
                 return
             if self._gesture == "click" and (here - self._pressed).manhattanLength() > _CLICK_PX:
+                # A dialog from ``grab`` would swallow the release, so the press counts as over.
+                pressed, self._pressed = self._pressed, None
                 left = event.buttons() & Qt.MouseButton.LeftButton
-                taken = left and pane.tool.grab(pane, pane.to_pixels(self._pressed))
-                self._gesture = "drag" if taken else "pan"
+                taken = left and pane.tool.grab(pane, pane.to_pixels(pressed))
+                self._pressed, self._gesture = pressed, "drag" if taken else "pan"
             if self._gesture == "drag":
                 pane.tool.drag(pane, pane.to_pixels(here))
             elif self._gesture == "pan":

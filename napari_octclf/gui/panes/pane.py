@@ -116,7 +116,8 @@ class Pane(QWidget):
     ) -> None:
         """Show an item in place of the last of that name; with only a name, remove it.
 
-        The layer named ``PICTURE`` lies under the rest. A ``prediction`` is hidden while labelling.
+        ``PICTURE`` lies lowest, then the names that start with it. A ``prediction`` is hidden while
+        labelling.
         """
         before = self._items.get(name)
         if layer is None and not marks and key is None:
@@ -133,7 +134,10 @@ class Pane(QWidget):
         self.glass.update()
 
     def _visible(self) -> dict[str, _Item]:
-        ordered = sorted(self._items.items(), key=lambda pair: pair[0] != PICTURE)
+        ordered = sorted(
+            self._items.items(),
+            key=lambda pair: (pair[0] != PICTURE, not pair[0].startswith(PICTURE)),
+        )
         return {name: i for name, i in ordered if not (i.prediction and self._hide_predictions)}
 
     @property

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import shapely
-from qtpy.QtCore import QObject
+from qtpy.QtCore import QObject, QTimer
 
 from napari_octclf.core.arrays import Array, Floats
 from napari_octclf.core.errors import OctclfError
@@ -24,6 +24,8 @@ from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.study.records import ScanRecord
 
 _SURFACE_COLOUR, _DEPTH_COLOUR = "#ffd400", "#00e5ff"
+# A picture that comes within this time needs no preview, which would only flicker.
+_PATIENCE_MS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,7 @@ def _line(depths: Floats) -> shapely.Geometry:
     return shapely.MultiLineString(lines).simplify(0.3, preserve_topology=False)
 
 
-_PREVIEW = View("preview", "Preview, while the surface is found", lambda p, _, g: preview(p, g))
+_PREVIEW = View("preview", "Preview, while the surface is found", preview, limits=None)
 
 
 class ScanDisplay(QObject):
@@ -78,6 +80,9 @@ class ScanDisplay(QObject):
         self._followers = {plane: Follower(session.jobs) for plane in self._panes}
         self._shown: dict[Plane, _Shown] = {}
         self._asked_bscan = -1
+        self._patience = QTimer(self)
+        self._patience.setSingleShot(True)
+        self._patience.timeout.connect(self._preview)
         session.scan_changed.connect(self._enter_scan)
         session.state_changed.connect(self._set_frames)
         session.prepared_changed.connect(self._renew)
@@ -126,11 +131,28 @@ class ScanDisplay(QObject):
     def _renew(self) -> None:
         for follower in self._followers.values():
             follower.cancel()
-        scan = self._session.scan
-        if scan and scan.plane is None and Plane.ENFACE not in self._shown:
-            self._request(Plane.ENFACE, _PREVIEW)
-        for plane in self._panes:
+        for plane, pane in self._panes.items():
+            if self._session.prepared is None:
+                self._shown.pop(plane, None)
+                pane.put(PICTURE)
+                pane.put("surface")
             self._request(plane)
+        self._patience.start(_PATIENCE_MS)
+
+    def _preview(self) -> None:
+        prepared = self._session.prepared
+
+        def show(shown: _Shown) -> None:
+            if self._waiting and self._session.prepared is prepared:
+                self._show(Plane.ENFACE, shown)
+
+        if prepared is not None and prepared.scan.plane is None and self._waiting:
+            work = partial(_compute, _PREVIEW, prepared, 0)
+            self._workspace.run("Previewing", work, show, key="preview", for_scan=True, quiet=True)
+
+    @property
+    def _waiting(self) -> bool:
+        return Plane.ENFACE not in self._shown and not self._workspace.enface.message
 
     def _change_depth(self) -> None:
         if self._view(Plane.ENFACE).by_depth:
@@ -141,8 +163,8 @@ class ScanDisplay(QObject):
         if self._session.bscan != self._asked_bscan:
             self._request(Plane.BSCAN)
 
-    def _request(self, plane: Plane, view: View | None = None) -> None:
-        session, view = self._session, view or self._view(plane)
+    def _request(self, plane: Plane) -> None:
+        session, view = self._session, self._view(plane)
         if session.prepared is None or self._panes[plane].frame is None:
             return
         index = session.depth_px.value
@@ -156,8 +178,6 @@ class ScanDisplay(QObject):
         )
 
     def _show(self, plane: Plane, shown: _Shown) -> None:
-        if shown.view is _PREVIEW:
-            shown = _Shown(shown.view, shown.index, shown.data, _limits(shown.data), "")
         self._shown[plane] = shown
         self._set_frames()
         self._panes[plane].set_message("")

@@ -95,7 +95,7 @@ class ReviewPanel(QWidget):
         layer = next((pane.layers[PICTURE] for pane in panes if PICTURE in pane.layers), None)
         if layer is None:
             return
-        values = np.asarray(layer.finest[::4, ::4], float)
+        values = np.asarray(layer.data[::4, ::4], float)
         if (values := values[np.isfinite(values)]).size:
             ends = np.interp(np.percentile(values, [1, 99.5]), layer.limits, (0, _LEVELS - 1))
             self.contrast.setValue((int(ends[0]), int(ends[1]) + 1))

@@ -40,7 +40,7 @@ def _mask(prepared: PreparedScan, _: int, progress: Progress) -> Array:
     return mask * np.uint8(255)
 
 
-def preview(prepared: PreparedScan, progress: Progress) -> Array:
+def preview(prepared: PreparedScan, _depth_px: int, progress: Progress) -> Array:
     """Return a coarse picture from above, which needs no surface and little of the file."""
     count = prepared.scan.shape[0]
     rows = (np.arange(min(count, _PREVIEW_ROWS)) + 0.5) * count / min(count, _PREVIEW_ROWS)

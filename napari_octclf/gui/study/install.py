@@ -8,6 +8,7 @@ from napari_octclf.gui.errors import guarded
 from napari_octclf.gui.study.editing import add_scan_actions, add_undo
 from napari_octclf.gui.study.help import add_help
 from napari_octclf.gui.study.opening import Opener, is_read_only
+from napari_octclf.gui.study.past import TITLE, HistoryPage
 from napari_octclf.gui.study.recent import recent_studies
 from napari_octclf.gui.study.storage import CacheDialog
 from napari_octclf.gui.study.welcome import Welcome
@@ -21,6 +22,10 @@ def install(workspace: Workspace) -> None:
     _add_study_menu(workspace, opener)
     _add_welcome(workspace, opener)
     add_undo(workspace)
+    history = HistoryPage(workspace)
+    workspace.add_action(
+        "Edit", "Who changed which label", lambda: workspace.show_page(TITLE, history)
+    )
     _add_notices(workspace)
     _add_worklist(workspace)
     add_help(workspace)
@@ -40,6 +45,11 @@ def _add_study_menu(workspace: Workspace, opener: Opener) -> None:
 
     recent.aboutToShow.connect(list_recent)
     workspace.add_action("Study", "Try the demo (simulated)", opener.demo, needs_study=False)
+    workspace.add_action(
+        "Study",
+        "Restore a backup…",
+        lambda: opener.restore(workspace.session.require_study().folder),
+    )
     workspace.add_action("Study", "Close the study", opener.close)
     workspace.menus["Study"].addSeparator()
 

@@ -11,9 +11,12 @@ from qtpy.QtCore import QObject, QTimer
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.gui import dialogs
+from napari_octclf.gui.study.past import local_time
 from napari_octclf.gui.study.recent import remember_study
 from napari_octclf.gui.workspace import Workspace
-from napari_octclf.study.study import STUDY_FILE, Study, is_study
+from napari_octclf.study.backups import list_backups, restore
+from napari_octclf.study.database import STUDY_FILE, DamagedStudyError
+from napari_octclf.study.study import Study, is_study
 
 REFRESH_MS = 2000
 
@@ -54,7 +57,33 @@ class Opener(QObject):
             self.open(folder)
 
     def open(self, folder: Path) -> None:
-        self._load("Opening the study", lambda _: Study(folder))
+        def offer_backups(error: Exception) -> None:
+            if not (isinstance(error, DamagedStudyError) and list_backups(folder)):
+                self._workspace.report(error)
+            elif dialogs.confirm(self._workspace, str(error), "Restore a backup…"):
+                self.restore(folder)
+
+        self._load("Opening the study", lambda _: Study(folder), on_error=offer_backups)
+
+    def restore(self, folder: Path) -> None:
+        """Ask which backup of a study to go back to, and open the study as it then was."""
+        backups = {
+            f"{number}.  {local_time(backup.time)}": backup
+            for number, backup in enumerate(list_backups(folder), start=1)
+        }
+        if not backups:
+            raise OctclfError("This study has no backup yet. They are made as you edit it.")
+        question = "Go back to the study as it was at this time.\nIts present state is kept too."
+        if (choice := dialogs.ask_choice(self._workspace, question, [*backups])) is None:
+            return
+
+        def work(_: Progress) -> Study:
+            restore(folder, backups[choice])
+            return Study(folder)
+
+        if self._may_leave():
+            self._session.set_study(None)
+            self._load("Restoring the backup", work)
 
     def demo(self) -> None:
         self._load("Making the simulated demo", _demo)
@@ -73,7 +102,11 @@ class Opener(QObject):
         )
 
     def _load(
-        self, title: str, work: Callable[[Progress], Study], then: Callable[[], None] | None = None
+        self,
+        title: str,
+        work: Callable[[Progress], Study],
+        then: Callable[[], None] | None = None,
+        on_error: Callable[[Exception], None] | None = None,
     ) -> None:
         def show(study: Study) -> None:
             self._session.set_study(study)
@@ -81,7 +114,7 @@ class Opener(QObject):
                 then()
 
         if self._may_leave():
-            self._workspace.run(title, work, show, key="study")
+            self._workspace.run(title, work, show, on_error=on_error, key="study")
 
     def _take(self, paths: list[Path]) -> None:
         """Open a study that was dropped or named, or add other files to the open study."""

@@ -84,10 +84,10 @@ class Worklist(QWidget):
         self.search.setPlaceholderText("Search patients, files, classes")
         self.search.setClearButtonEnabled(True)
         self.table: Table[Entry] = Table(
-            Column("Patient", lambda entry: entry.name),
+            Column("Patient", lambda entry: entry.name, width=8),
             Column("Diagnosis", lambda entry: entry.diagnosis, lambda entry: entry.colour),
-            Column("No.", lambda entry: str(entry.regions or ""), width=4),
-            Column("Susp.", lambda e: "" if e.score is None else f"{e.score:.0%}", width=6),
+            Column("Regions", lambda entry: str(entry.regions or ""), width=7),
+            Column("Susp.", lambda e: "" if e.score is None else f"{e.score:.0%}", width=7),
             tip=_tip,
         )
         self.table.header.setSectionsClickable(True)
@@ -123,8 +123,11 @@ class Worklist(QWidget):
         self._entries = sorted(entries(state, self._session.scores.value), key=_ORDERS[0])
         patients = {entry.patient_id for entry in self._entries}
         labelled = {entry.patient_id for entry in self._entries if entry.regions}
+        longest = max((entry.name for entry in self._entries), key=len, default="")
+        width = self.table.fontMetrics().horizontalAdvance(longest) + 14
+        self.table.setColumnWidth(0, min(max(width, 60), 130))
         self.progress.setText(
-            f"{len(labelled)} of {counted(len(patients), 'patient')} labelled, "
+            f"{len(labelled)} of {counted(len(patients), 'patient')} labelled\n"
             f"{counted(len(state.regions), 'region')}"
         )
         self._arrange()

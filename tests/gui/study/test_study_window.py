@@ -1,0 +1,191 @@
+import shutil
+import sqlite3
+import threading
+
+import numpy as np
+import shapely
+from qtpy.QtCore import Qt
+from qtpy.QtTest import QTest
+
+from napari_octclf.core.scan import Plane
+from napari_octclf.gui.study import opening
+from napari_octclf.gui.study.past import HistoryPage
+from napari_octclf.gui.study.storage import CacheDialog
+from napari_octclf.gui.study.welcome import Welcome
+from napari_octclf.gui.study.worklist import Worklist
+from napari_octclf.study.backups import back_up
+from napari_octclf.study.records import Region
+from napari_octclf.study.study import Study, is_study
+
+PICTURE = np.arange(900, dtype=np.uint8).reshape(30, 30)
+
+
+def label(study, scan, name):
+    with study.edit(f"Label {name}") as edit:
+        class_id, square = edit.tissue_class(name).id, shapely.box(2, 2, 12, 12)
+        edit.put(Region(class_id=class_id, outline=square, plane=Plane.ENFACE, scan_id=scan.id))
+
+
+def lines(table, columns=3):
+    model = table.model()
+    return [tuple(model.index(r, c).data() for c in range(columns)) for r in range(len(table.rows))]
+
+
+def test_new_open_recent_and_dropped_studies(user, workspace, tmp_path):
+    session, recent = workspace.session, workspace.findChild(Welcome).recent
+    user.answer(tmp_path / "Ovary <2>")
+    user.press("New study…")
+    assert is_study(tmp_path / "Ovary <2>")
+    assert "Ovary <2>" in user.text()
+    assert "no scans yet" in user.text()
+    user.menu("Close the study")
+    assert session.study is None
+
+    user.answer(tmp_path)
+    user.press("Open a study…")
+    assert "is not a study" in user.told.pop()
+    user.click_row(recent, 0)
+    assert session.study.name == "Ovary <2>"
+
+    Study.create(tmp_path / "other").close()
+    user.drop(tmp_path / "other" / "study.sqlite")
+    assert session.study.name == "other"
+    user.menu("Close the study")
+    assert [folder.name for folder in recent.rows] == ["other", "Ovary <2>"]
+
+    dropped = []
+    workspace.files_dropped.disconnect()
+    workspace.files_dropped.connect(dropped.extend)
+    np.save(tmp_path / "a.npy", PICTURE)
+    user.drop(tmp_path / "a.npy")
+    assert session.study.folder.parent.name == "user-documents"
+    assert dropped == [tmp_path / "a.npy"]
+
+
+def test_worklist_search_order_and_mending(user, workspace, study, add_scan):
+    scans = [
+        add_scan(study, name, PICTURE + n, "yx")
+        for n, name in enumerate(["P10", "P2", "P2", "007"])
+    ]
+    label(study, scans[0], "Healthy")
+    label(study, scans[0], "HGS")
+    user.open(study.folder)
+    session, worklist = workspace.session, workspace.findChild(Worklist)
+    table = worklist.table
+    assert lines(table) == [
+        ("007", "(unlabelled)", ""),
+        ("P2 (1)", "(unlabelled)", ""),
+        ("P2 (2)", "(unlabelled)", ""),
+        ("P10", "HGS, Healthy", "2"),
+    ]
+    assert "1 of 3 patients labelled" in user.text()
+    assert "Simulated data" in user.text()
+
+    QTest.keyClicks(worklist.search, "p2 unlab")
+    user.click_row(table, 1)
+    assert (len(table.rows), session.scan.id) == (2, scans[2].id)
+    assert session.step.value == "Review"
+    worklist.search.clear()
+    QTest.keyClick(table, Qt.Key.Key_Down)
+    assert session.scan.id == scans[0].id
+
+    session.scores.set({scans[1].id: 0.9, scans[3].id: 0.25})
+    assert [(line[0], line[3]) for line in lines(table, 4)[:2]] == [
+        ("P2 (1)", "90%"),
+        ("007", "25%"),
+    ]
+    session.scores.set({})
+
+    user.answer("p2", True)
+    user.menu("Rename this patient")
+    assert [line[0] for line in lines(table)] == ["007", "P2 (1)", "P2 (2)", "P2 (3)"]
+    user.answer("P11")
+    user.menu("Move this specimen")
+    assert lines(table)[-1] == ("P11", "HGS, Healthy", "2")
+    user.answer(True)
+    user.menu("Remove this scan")
+    assert "2 regions" in user.asked[-1]
+    assert [patient.name for patient in session.state.patients.values()] == ["P2", "007"]
+    assert study.locate(scans[0].source).exists()
+    user.key("Ctrl+Z")
+    assert lines(table)[-1] == ("P11", "HGS, Healthy", "2")
+
+
+def test_second_window_history_backups_and_cache(user, workspace, study, add_scan, qtbot):
+    scan = add_scan(study, "P1", PICTURE, "yx")
+    user.open(study.folder)
+    session = workspace.session
+    label(study, scan, "HGS")
+    qtbot.waitUntil(lambda: len(workspace.enface.marks("regions")) == 1, timeout=30_000)
+    back_up(study.database)
+    label(study, scan, "Healthy")
+
+    user.menu("Who changed which label")
+    history = workspace.findChild(HistoryPage)
+    assert [line[2:] for line in lines(history, 6)] == [
+        ("P1", "Label Healthy", "", "Healthy"),
+        ("P1", "Label HGS", "", "HGS"),
+    ]
+    user.click_row(history, 1)
+    assert session.region.value == 1
+
+    session.study.cache.put("big", np.zeros(2**21, np.uint8))
+    user.menu("Cache…")
+    dialog = workspace.findChild(CacheDialog)
+    assert "takes 2 MB" in user.text(dialog)
+    user.press("Clear", dialog)
+    assert session.study.cache.get("big") is None
+    dialog.form.editors["gib"].value = 3
+    user.press("OK", dialog)
+
+    user.answer(lambda choices: choices[0])
+    with Study(study.folder) as again:
+        assert again.cache.limit.gib == 3
+    user.menu("Restore a backup")
+    assert len(session.state.regions) == 1
+
+    user.menu("Close the study")
+    study.close()
+    (study.folder / "study.sqlite").write_bytes(b"not a database" * 100)
+    user.answer(True, lambda choices: choices[0])
+    user.drop(study.folder)
+    assert "damaged" in user.asked[-2]
+    assert session.study.folder == study.folder
+    assert session.state.regions
+
+
+def test_a_read_only_study_can_be_looked_at(user, workspace, study, add_scan, monkeypatch):
+    label(study, add_scan(study, "P1", PICTURE, "yx"), "HGS")
+    shutil.rmtree(study.folder / "cache", ignore_errors=True)
+    # Permissions do not hold for root, so the file is opened as SQLite opens one it may not write.
+    connect = sqlite3.connect
+    monkeypatch.setattr(opening.os, "access", lambda *_, **__: False)
+    monkeypatch.setattr(
+        sqlite3, "connect", lambda path, **how: connect(f"{path.as_uri()}?mode=ro", uri=True, **how)
+    )
+    user.open(study.folder)
+    assert "Read-only folder" in user.text()
+    user.key("1")
+    user.click(workspace.enface, (20, 20))
+    assert "Nothing was changed" in user.told.pop()
+    assert len(workspace.enface.marks("regions")) == len(workspace.session.state.regions) == 1
+
+
+def test_leaving_a_study_during_a_job(user, workspace, study):
+    user.open(study.folder)
+    results, stopped = [], threading.Event()
+
+    def endless(progress):
+        progress.stop.wait(60)
+        stopped.set()
+        return "late"
+
+    workspace.run("Training", endless, results.append)
+    user.answer(False)
+    user.menu("Close the study", wait=False)
+    assert workspace.session.study is not None
+    assert "Training" in user.asked[-1]
+    user.answer(True)
+    user.menu("Close the study")
+    assert stopped.is_set()
+    assert (workspace.session.study, results) == (None, [])
