@@ -9,6 +9,7 @@ from napari_octclf.cli import (
     care,
     demo,
     explore,
+    learned,
     learning,
     maps,
     raw,
@@ -26,7 +27,7 @@ app = App(
     result_action="return_none",
 )
 app.default(window.open_window)
-for _module in (demo, scans, maps, learning, results, explore, slides, raw, care):
+for _module in (demo, scans, maps, learning, learned, results, explore, slides, raw, care):
     for _command in _module.COMMANDS:
         app.command(_command)
 

@@ -33,6 +33,9 @@ class Picture:
         Of a signal, whether it is in dB with rows at a known depth in tissue.
     content
         What the channels hold.
+    visible
+        The pixels that may be seen around those that count: the background within a region, but
+        nothing outside it. ``None`` means no more than ``mask``.
     """
 
     data: Array
@@ -41,6 +44,7 @@ class Picture:
     slice_um: float | None = None
     calibrated: bool = False
     content: Content = "image"
+    visible: Mask | None = None
 
 
 @dataclass(frozen=True, eq=False)

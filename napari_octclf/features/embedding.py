@@ -30,6 +30,7 @@ class Embedding(Extractor):
     name = "embedding"
     title = "Pretrained features"
     reads = ("image",)
+    revision = 2
 
     backbone: Literal["resnet18", "dinov2-small"] = Field(
         default="resnet18", title="Network", description="DINOv2-small takes twice as long."
@@ -68,13 +69,14 @@ class Embedding(Extractor):
         return deep_unavailable()
 
     def _input_shape(self, windows: Windows) -> tuple[int, ...]:
-        # By the method's window, so that a small region is seen at the same magnification.
-        scale = min(self.side_px / math.sqrt(math.prod(windows.nominal)), 1)
+        scale = min(self.side_px / math.sqrt(windows.height * windows.width), 1)
         grid = _GRID_PX[self.backbone]
         sides = (windows.height, windows.width)
         return tuple(max(round(side * scale / grid), 2) * grid for side in sides)
 
 
 def _image(picture: Picture, box: tuple[slice, slice], shape: tuple[int, ...]) -> Floats:
-    pixels = filled(picture.data[box][..., :3], picture.mask[box])
+    # Blanking the background would draw a false edge over the tissue's own outline.
+    visible = picture.mask if picture.visible is None else picture.visible
+    pixels = filled(picture.data[box][..., :3], visible[box])
     return np.moveaxis(resize(pixels, shape), 2, 0)

@@ -53,12 +53,11 @@ class Textons(Extractor):
         )
 
     def section(
-        self, picture: Picture, box: tuple[slice, slice], depth: float, progress: Progress = SILENT
+        self, picture: Picture, shape: tuple[int, ...], depth: float, progress: Progress = SILENT
     ) -> Floats:
-        """Return (row, column, response) at every pixel of a box, ``depth`` (0 to 1) down."""
-        mask = picture.mask[box]
-        volume = self._volume(picture, box)
-        rows, columns = (spread(volume.shape[axis], mask.shape[axis]) for axis in (0, 1))
+        """Return (row, column, response) on a grid over a picture, ``depth`` (0 to 1) down."""
+        volume = self._volume(picture, (slice(None), slice(None)))
+        rows, columns = (spread(volume.shape[axis], shape[axis]) for axis in (0, 1))
         layer = np.array([min(int(depth * volume.shape[2]), volume.shape[2] - 1)])
         values = filter_bank.responses(volume, (rows, columns, layer), self.dimensions, progress)
         return weber(np.moveaxis(values[..., 0], 0, -1))

@@ -1,7 +1,7 @@
 """Sliding one fitted method over a scan, and spreading its windows' verdicts over the pixels."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -69,6 +69,8 @@ def _vote(
     box = slice(top, int(part.tops[-1]) + part.size[0]), reading.whole[1]
     local = Lattice(part.tops - top, part.lefts, part.size, part.pixels)
     picture = reading.picture(box, mask[box], bscan, progress.quiet())
+    if bscan is None:
+        picture = replace(picture, visible=np.ones_like(picture.mask))
     features = reading.describe(picture, local.windows(asked, member.reader.window), progress)
     probabilities, unfamiliar = member.judge(features)
     votes = np.zeros((*asked.shape, probabilities.shape[1] + 2), np.float32)

@@ -115,6 +115,7 @@ _PRESETS = (
         view=Multilayer(),
         extractor=Embedding(),
         classifier=Logistic(),
+        window_px=1024,
         steps=2,
     ),
 )

@@ -1,7 +1,7 @@
 """A region's windows and their features."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
@@ -66,12 +66,16 @@ def flatten(reading: Reading, bscan: int, mask: Mask) -> Mask:
     return np.take_along_axis(mask, depths, axis=0)
 
 
+def _inside(area: Area, exclusions: Exclusions, box: Box) -> Mask:
+    return rasterise(area.outline, box) & ~exclusions.in_plane(area.bscan, box)
+
+
 def _in_own_plane(
     reading: Reading, area: Area, exclusions: Exclusions, progress: Progress
 ) -> tuple[Box, Mask]:
     """Return an area's box on its own plane, and the tissue that counts in it."""
     box = pixel_box(area.outline, plane_shape(reading.prepared.scan.shape, area.plane))
-    mask = rasterise(area.outline, box) & ~exclusions.in_plane(area.bscan, box)
+    mask = _inside(area, exclusions, box)
     if area.bscan is None or reading.prepared.scan.plane is not None:
         mask &= reading.tissue(None, progress)[box]
     return box, mask
@@ -138,11 +142,15 @@ def describe_area(
         box = reading.within(scan_box)
         if any(span.start == span.stop for span in box):
             continue
-        mask = reading.pick(scan_mask, box, (scan_box[0].start, scan_box[1].start))
+        origin = (scan_box[0].start, scan_box[1].start)
+        mask = reading.pick(scan_mask, box, origin)
         if (cover := cover_region(mask, reading.reader.window)) is None:
             continue
         windows, pixels = cover
         picture = reading.picture(box, mask, bscan, progress)
+        if bscan is None:
+            inside = _inside(area, exclusions, scan_box)
+            picture = replace(picture, visible=reading.pick(inside, box, origin))
         features = reading.describe(picture, windows, progress)
         table = _table(features)
         table["features"], table["pixels"] = features, pixels

@@ -126,6 +126,12 @@ class Stack(EnFaceView):
     depth_um: float = Field(
         500, gt=0, title="Analysed depth (µm)", description="Below the surface."
     )
+    shg_depth_um: float = Field(
+        40,
+        gt=0,
+        title="Analysed depth in SHG (µm)",
+        description="From the top of a stack, since its signal soon fades.",
+    )
     needs_depth: bool = Field(
         False, title="Volumes only", description="Refuses scans that are a single image."
     )
@@ -136,9 +142,10 @@ class Stack(EnFaceView):
     def from_above(
         self, prepared: PreparedScan, box: Box, depth_stride: float, progress: Progress
     ) -> Array:
-        return prepared.stack(
-            *box, sample_positions(prepared.depth_px(self.depth_um), depth_stride)
-        )
+        # Without a known step, 40 µm would be guessed as a few slices of an OCT scanner's size.
+        shg = not prepared.scan.has_surface and prepared.scan.spacing.z is not None
+        depth_px = prepared.depth_px(self.shg_depth_um if shg else self.depth_um)
+        return prepared.stack(*box, sample_positions(depth_px, depth_stride))
 
 
 class Bscan(BscanView):

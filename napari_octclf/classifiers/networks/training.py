@@ -20,6 +20,8 @@ from napari_octclf.features.backbones.runtime import device
 
 # A small study is shown several times in an epoch, so that an epoch changes something.
 MIN_STEPS = 6
+# A smaller fall in the stopping patients' loss is not worth another epoch.
+MIN_GAIN = 0.02
 _RUN_VALUES = 500_000
 _OPTIMISERS = {"nadam": torch.optim.NAdam, "adadelta": torch.optim.Adadelta}
 
@@ -43,7 +45,7 @@ def train(settings: Network, training: TrainingSet, progress: Progress) -> Weigh
             raise OctclfError(f"{settings.title} diverged. Choose a lower learning rate.")
         stopping = _held_loss(network, training, held, progress) if len(held) else None
         progress.on_partial(Loss(run_name, epoch, float(np.mean(losses)), stopping))
-        if best is None or stopping is None or stopping < best[0]:
+        if best is None or stopping is None or stopping < best[0] - MIN_GAIN:
             best = (stopping or 0.0, epoch, _weights_of(network))
         elif epoch - best[1] >= settings.patience:
             break

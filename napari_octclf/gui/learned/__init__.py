@@ -1,1 +1,1 @@
-"""The window's parts for: learned."""
+"""The window's parts for textons, networks and pretrained weights."""

@@ -1,0 +1,178 @@
+"""Looking inside the model in use: what drove its call, and its textons."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.progress import Progress
+from napari_octclf.core.scan import Plane
+from napari_octclf.gui.errors import reporting
+from napari_octclf.gui.panes.canvas import Layer
+from napari_octclf.gui.panes.frame import Point
+from napari_octclf.gui.panes.keys import ColourBar
+from napari_octclf.gui.panes.pane import Pane
+from napari_octclf.gui.panes.tool import Tool
+from napari_octclf.gui.train.hooks import hooks
+from napari_octclf.gui.widgets import PlotCanvas, button, combo_box, label, row, swatch
+from napari_octclf.gui.workspace import Workspace
+
+if TYPE_CHECKING:
+    from napari_octclf.jobs.explain import Explanation
+    from napari_octclf.jobs.textons import TextonMap
+    from napari_octclf.methods.model import Model
+    from napari_octclf.optics.prepared import PreparedScan
+
+ITEM = "insight"
+_COLORMAP = "coolwarm"
+_ROW_PX = 62
+
+
+class _Asker(Tool):
+    hint = "Click the tissue to see what drove the call there."
+
+    def __init__(self, insight: "Insight") -> None:
+        self._insight = insight
+
+    def click(self, pane: Pane, point: Point) -> None:
+        if pane is self._insight.pane:
+            with reporting(pane):
+                self._insight.explain(point)
+
+
+class Insight(QWidget):
+    """Its map takes the place of the prediction's overlay until it is cleared."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._workspace, self._session = workspace, workspace.session
+        self._explanation: Explanation | None = None
+        self._overlay_opacity: float | None = None
+        spot = workspace.tool_button("Explain a spot", _Asker(self))
+        whole = button("Explain all", self.explain, tip="This can take some minutes.")
+        self._textons = button("Show textons", self.show_textons, tip="At the depth on show.")
+        self._clear = button("Back to the overlay", self.clear)
+        self.choice, self._text, self.plot = combo_box(), label(role="hint"), PlotCanvas()
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        self._results = (self.choice, self._text, self.plot, self._clear)
+        for widget in (row(spot, whole), self._textons, *self._results):
+            layout.addWidget(widget)
+        self.choice.activated.connect(self._draw_influence)
+        self._session.model.changed.connect(self._take_model)
+        self._session.prepared_changed.connect(self.clear)
+        self._session.prediction.changed.connect(self.clear)
+        self._take_model()
+
+    @property
+    def pane(self) -> Pane:
+        """The pane of the plane that a model paints."""
+        scan = self._session.scan
+        single = scan is not None and scan.plane is Plane.BSCAN
+        return self._workspace.bscan if single else self._workspace.enface
+
+    def _take_model(self) -> None:
+        model = self._session.model.value
+        methods = () if model is None else model.recipe.methods
+        self._textons.setVisible(any(each.extractor.gives == "responses" for each in methods))
+        self.choice.clear()
+        for info in () if model is None else model.classes:
+            self.choice.addItem(swatch(info.colour), f"Evidence for {info.name}")
+        self.clear()
+
+    def clear(self) -> None:
+        """Take the map away, and bring back the prediction's overlay."""
+        self._session.jobs.cancel(lambda job: job.key == ITEM)
+        self._explanation = None
+        for pane in (self._workspace.enface, self._workspace.bscan):
+            pane.put(ITEM)
+        for widget in self._results:
+            widget.hide()
+        if self._overlay_opacity is not None and not self._session.overlay_opacity.value:
+            self._session.overlay_opacity.set(self._overlay_opacity)
+        self._overlay_opacity = None
+
+    def _subject(self) -> tuple["Model", "PreparedScan"]:
+        self._session.require_scan()
+        if self._session.prepared is None:
+            raise OctclfError("The scan is not open yet. Try again once it is on show.")
+        return self._session.model.value, self._session.prepared
+
+    def explain(self, point: Point | None = None) -> None:
+        """Explain the window around a point, or all of the tissue."""
+        model, prepared = self._subject()
+
+        def work(progress: Progress) -> "Explanation":
+            from napari_octclf.jobs.explain import explain
+
+            return explain(model, prepared, point, progress)
+
+        def start() -> None:
+            self._workspace.run("Explaining", work, self._explained, key=ITEM, for_scan=True)
+
+        hooks(self._workspace).clear([model.recipe], start)
+
+    def _explained(self, found: "Explanation") -> None:
+        from napari_octclf.jobs.plots.learned import plot_depth_scores
+
+        self._explanation = found
+        self.choice.setCurrentIndex(int(found.probabilities.argmax()))
+        self.choice.show()
+        self.plot.setVisible(found.by_depth is not None)
+        if (by_depth := found.by_depth) is not None:
+            classes = self._session.model.value.classes
+            self.plot.setFixedHeight(3 * _ROW_PX)
+            self.plot.plot(lambda figure: plot_depth_scores(figure, by_depth, classes))
+        self._draw_influence()
+
+    def _draw_influence(self) -> None:
+        if (found := self._explanation) is None:
+            return
+        index = self.choice.currentIndex()
+        name, influence = self._session.model.value.classes[index].name, found.influence[index]
+        # A floor keeps changes that mean nothing from being stretched into strong colours.
+        limit = max(round(float(np.nanmax(np.abs(influence))), 1), 0.2)
+        self._show(
+            Layer(influence, _COLORMAP, (-limit, limit), opacity=0.6),
+            ColourBar(_COLORMAP, (-limit, limit), f"Evidence for {name} (log-odds)"),
+            f"The model gives {name} {found.probabilities[index]:.0%} here. Hiding a red spot "
+            "lowers that, and hiding a blue one raises it. This shows what the model reacts to, "
+            "which need not be disease.",
+        )
+
+    def show_textons(self) -> None:
+        """Map the textons at the depth on show, beside each class's histogram."""
+        (model, prepared), depth_px = self._subject(), self._session.depth_px.value
+
+        def work(progress: Progress) -> "TextonMap":
+            from napari_octclf.jobs.textons import texton_map
+
+            return texton_map(model, prepared, depth_px, progress)
+
+        self._workspace.run("Mapping textons", work, self._mapped, key=ITEM, for_scan=True)
+
+    def _mapped(self, found: "TextonMap") -> None:
+        from napari_octclf.jobs.plots import learned as plots
+
+        classes, count = self._session.model.value.classes, len(found.scan)
+        self._explanation = None
+        self.choice.hide()
+        self._session.depth_px.set(found.depth_px)
+        self.plot.setFixedHeight(_ROW_PX * (len(classes) + 1) + 40)
+        self.plot.plot(lambda figure: plots.plot_texton_histograms(figure, found, classes))
+        self.plot.show()
+        self._show(
+            Layer(plots.texton_colours(count)[found.textons], opacity=0.85),
+            ColourBar(plots.TEXTON_COLORMAP, (1, count), "Texton"),
+            "Each colour is one learnt pattern, from smooth to strong. The bars show how common "
+            "each is in the training patients, and in this scan.",
+        )
+
+    def _show(self, layer: Layer, key: ColourBar, text: str) -> None:
+        self._overlay_opacity = self._session.overlay_opacity.value or self._overlay_opacity
+        self._session.overlay_opacity.set(0.0)
+        self.pane.put(ITEM, layer, key=key, prediction=True)
+        self._text.setText(text)
+        self._text.show()
+        self._clear.show()

@@ -1,0 +1,89 @@
+"""Loss curves that grow while a network trains, and the time left."""
+
+import time
+from typing import TYPE_CHECKING
+
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_octclf.gui.tasks import Job
+from napari_octclf.gui.train.hooks import hooks
+from napari_octclf.gui.widgets import PlotCanvas, label
+from napari_octclf.gui.workspace import Workspace
+
+if TYPE_CHECKING:
+    from napari_octclf.classifiers.networks.network import Loss
+
+_REDRAW_MS = 1000
+# More curves than this are slow to draw and say nothing new.
+_RUNS_SHOWN = 6
+
+
+def time_left(seconds: float) -> str:
+    """Say a time no more exactly than it is known."""
+    if seconds < 55:
+        return f"About {max(round(seconds, -1), 10):.0f} seconds left"
+    if seconds < 5400:
+        minutes = round(seconds / 60)
+        return f"About {minutes} minute{'s' * (minutes > 1)} left"
+    return f"About {seconds / 3600:.1f} hours left"
+
+
+class LossCurves(QWidget):
+    """Appears with a job's first loss. Validation trains one network for each fold."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._jobs = workspace.session.jobs
+        self._runs: dict[str, list[Loss]] = {}
+        self._earlier: list[Job] = []
+        self._job: Job | None = None
+        # The time and the job's fraction at the first loss: what came before went at another pace.
+        self._start = (0.0, 0.0)
+        self._text, self.plot = label(role="hint"), PlotCanvas(170)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self._text)
+        layout.addWidget(self.plot)
+        self._timer = QTimer(self)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(self._draw)
+        hooks(workspace).started.connect(self._forget)
+        hooks(workspace).partial.connect(self._take)
+        hooks(workspace).ended.connect(self._draw)
+        workspace.session.study_changed.connect(self._forget)
+
+    def _forget(self) -> None:
+        self._runs, self._earlier = {}, list(self._jobs.running)
+        self.hide()
+
+    def _take(self, loss: object) -> None:
+        from napari_octclf.classifiers.networks.network import Loss
+
+        if not isinstance(loss, Loss):
+            return
+        if not self._runs:
+            self._job = next((job for job in self._jobs.running if job not in self._earlier), None)
+            self._start = (time.monotonic(), self._job.fraction if self._job else 0.0)
+        self._runs.setdefault(loss.run, []).append(loss)
+        if not self._timer.isActive():
+            self._timer.start(0 if self.isHidden() else _REDRAW_MS)
+
+    def _draw(self) -> None:
+        if not self._runs:
+            return
+        from napari_octclf.jobs.plots.learned import plot_losses
+
+        runs = list(self._runs.values())
+        self.plot.plot(lambda figure: plot_losses(figure, runs[-_RUNS_SHOWN:]))
+        self._text.setText(f"Network {len(runs)}, epoch {runs[-1][-1].epoch}. {self._outlook()}")
+        self.show()
+
+    def _outlook(self) -> str:
+        job, (started, fraction) = self._job, self._start
+        if job is None or job not in self._jobs.running:
+            return "Training has ended."
+        if job.fraction < fraction + 0.01:
+            return "Working out the time left…"
+        pace = (time.monotonic() - started) / (job.fraction - fraction)
+        return f"{time_left(pace * (1 - job.fraction))}."
