@@ -6,24 +6,17 @@ from napari_octclf.core.arrays import Array, Bytes
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane, plane_pixel_um, plane_shape
-from napari_octclf.io.slides import Slide, open_slide
-from napari_octclf.jobs.align_edits import alignment_for, stored_like
-from napari_octclf.jobs.sources import ScanHandle, check_source
+from napari_octclf.io.slides import Slide
+from napari_octclf.jobs.align_edits import alignment_for, open_study_slide, stored_like
+from napari_octclf.jobs.sources import ScanHandle
 from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.registration.automatic import Fit, align
 from napari_octclf.registration.resample import lay_on_scan
-from napari_octclf.study.records import Alignment, SlideRecord
+from napari_octclf.study.records import Alignment
 from napari_octclf.study.study import Study
 
 # A section is cut from the block's face, so it is matched with the scan's top layer.
 _MATCHED_DEPTH_UM = 100.0
-
-
-def open_study_slide(study: Study, record: SlideRecord, progress: Progress = SILENT) -> Slide:
-    """Open one of a study's slides, unless its file has moved or changed."""
-    path = study.locate(record.source)
-    check_source(path, record.source, progress)
-    return open_slide(path)
 
 
 def matched_plane(prepared: PreparedScan, bscan: int | None) -> Plane:
@@ -127,13 +120,11 @@ def slide_on_scan(
             box or (slice(None),) * 2, plane_shape(scan.shape, wanted.plane), strict=True
         )
     )
-    size = np.array([rows.stop - rows.start, columns.stop - columns.start])
-    height, width = np.maximum(np.round(size * max_px / max(size.max(), 1)), 1).astype(int).tolist()
     for alignment in state.alignments_of(scan_id):
         if alignment.usable and alignment.transform and alignment.bscan == wanted.bscan:
             try:
                 slide = open_study_slide(study, state.slides[alignment.slide_id])
-                return lay_on_scan(slide, alignment.transform, (rows, columns), (height, width))
+                return lay_on_scan(slide, alignment.transform, (rows, columns), max_px)
             except OctclfError:
                 continue
     return None

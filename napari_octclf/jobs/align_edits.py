@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
@@ -10,7 +9,8 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane, plane_pixel_um
 from napari_octclf.io.fingerprint import fingerprint, stamp
-from napari_octclf.io.slides import open_slide
+from napari_octclf.io.slides import Slide, open_slide
+from napari_octclf.jobs.sources import check_source
 from napari_octclf.registration.landmarks import Choice, LandmarkFit, fit_landmarks
 from napari_octclf.study.edit import Edit
 from napari_octclf.study.records import Alignment, ScanRecord, SlideRecord
@@ -25,6 +25,13 @@ LANDMARK_METHODS: dict[Choice, str] = {
     "affine": "affine",
     "spline": "spline",
 }
+
+
+def open_study_slide(study: Study, record: SlideRecord, progress: Progress = SILENT) -> Slide:
+    """Open one of a study's slides, unless its file has moved or changed."""
+    path = study.locate(record.source)
+    check_source(path, record.source, progress)
+    return open_slide(path)
 
 
 def alignment_for(scan: ScanRecord, slide_id: int, bscan: int | None = None) -> Alignment:
@@ -75,7 +82,7 @@ def add_slide(study: Study, scan_id: int, path: Path, progress: Progress = SILEN
 def landmark_choice(alignment: Alignment) -> Choice | None:
     """Return the kind of fit that the user chose, or ``None`` if landmarks did not make it."""
     choices = {method: choice for choice, method in LANDMARK_METHODS.items()}
-    return cast(Choice | None, choices.get(alignment.method))
+    return choices.get(alignment.method)
 
 
 def landmark_fit(scan: ScanRecord, alignment: Alignment, choice: Choice) -> LandmarkFit:

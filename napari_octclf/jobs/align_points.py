@@ -22,7 +22,7 @@ _PAIR_COLUMNS = ("slide_x", "slide_y", "scan_x", "scan_y")
 class CarriedPoints(Record):
     """Points in the scan's pixels, and the fit that carried them.
 
-    The leave-one-out error is of landmarks, in µm if the scan's spacing is known and else in pixels.
+    The landmarks' leave-one-out error is in µm if the scan's spacing is known, else in pixels.
     """
 
     points: list[tuple[float, float]]

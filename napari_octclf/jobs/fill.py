@@ -77,8 +77,8 @@ def fill_region(
     scans = _scans_reached(state, placed, scan_id)
     if len(scans) > 1:
         raise OctclfError(
-            f"This region also labels {len(scans) - 1} other scan(s) of the slide, which would lose "
-            "it. Draw a region on this scan, and fill that."
+            f"This region also labels {len(scans) - 1} more of the slide's scans, which would "
+            "lose it. Draw a region on this scan, and fill that."
         )
     box = pixel_box(placed.outline, plane_shape(prepared.scan.shape, placed.plane))
     inside = rasterise(placed.outline, box)

@@ -56,7 +56,7 @@ class _Level:
         return white
 
     def normal(self, values: Floats) -> Floats:
-        """Sum values times each pair of knots' weights. Rows and columns separate, so it is cheap."""
+        """Sum values times each pair of knots' weights, by rows and then by columns."""
         down, across = (
             (basis[:, :, None] * basis[:, None, :]).reshape(len(basis), -1)
             for basis in (self.down, self.across)

@@ -1,1 +1,1 @@
-"""The window's parts for: align."""
+"""The H&E pane, the Align step, and regions exchanged with other programs."""

@@ -1,0 +1,223 @@
+"""Placing, dragging and deleting landmarks, and what they say about the fit."""
+
+import numpy as np
+import shapely
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.scan import plane_pixel_um
+from napari_octclf.gui.align.current import CurrentSlide
+from napari_octclf.gui.align.display import SlideDisplay
+from napari_octclf.gui.errors import guarded
+from napari_octclf.gui.panes.frame import Point
+from napari_octclf.gui.panes.marks import Mark
+from napari_octclf.gui.panes.pane import Pane
+from napari_octclf.gui.panes.tool import Tool
+from napari_octclf.gui.session import Value
+from napari_octclf.gui.widgets import button, combo_box, label, row
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.jobs.align_edits import Pair, landmark_choice, landmark_fit, set_landmarks
+from napari_octclf.registration.landmarks import Choice, LandmarkFit
+
+LANDMARKS = "landmarks"
+COLOUR, WORST_COLOUR, PENDING_COLOUR = "#00e5ff", "#ff4d4d", "#ffd400"
+_CHOICES: dict[Choice, str] = {
+    "best": "Best fit",
+    "similarity": "Similarity",
+    "affine": "Affine",
+    "spline": "Thin-plate spline",
+}
+# A side is the place of its (x, y) in a pair.
+_SLIDE, _SCAN = 0, 2
+
+
+def _moved(pair: Pair, side: int, point: Point) -> Pair:
+    return (*point, pair[2], pair[3]) if side == _SLIDE else (pair[0], pair[1], *point)
+
+
+class LandmarkTool(Tool):
+    """``pending`` is the side and place of a point that still lacks its partner."""
+
+    hint = (
+        "Click a feature on the slide, then the same feature on the scan. "
+        "Drag a landmark to move it, and right-click to delete it."
+    )
+
+    def __init__(self, panel: "LandmarkPanel", current: CurrentSlide, slide_pane: Pane) -> None:
+        self._panel, self._current, self._slide_pane = panel, current, slide_pane
+        self.pending: Value[tuple[int, Point] | None] = Value(None)
+        self.dragged: Value[tuple[int, Pair] | None] = Value(None)
+        self._under_pointer: int | None = None
+
+    @property
+    def pairs(self) -> list[Pair]:
+        """The stored pairs, with the one that is being dragged where it now is."""
+        pairs = list(self._current.alignment.landmarks) if self._current.alignment else []
+        if self.dragged.value is not None and self.dragged.value[0] < len(pairs):
+            pairs[self.dragged.value[0]] = self.dragged.value[1]
+        return pairs
+
+    def side(self, pane: Pane) -> int | None:
+        if pane is self._slide_pane:
+            return _SLIDE
+        return _SCAN if pane is self._current.scan_pane and self._current.plane_on_show else None
+
+    def _at(self, pane: Pane, point: Point | None) -> int | None:
+        if point is None or (side := self.side(pane)) is None:
+            return None
+        return pane.near(point, np.array([pair[side : side + 2] for pair in self.pairs]))
+
+    def click(self, pane: Pane, point: Point) -> None:
+        side, pending = self.side(pane), self.pending.value
+        if side is None:
+            self._panel.point_to_plane()
+        elif pane.frame is None or not pane.frame.holds(point) or self._at(pane, point) is not None:
+            return
+        elif pending is None or pending[0] == side:
+            self.pending.set((side, point))
+        else:
+            self.pending.set(None)
+            pair = _moved((*pending[1], *pending[1]), side, point)
+            self._panel.store([*self.pairs, pair], "Add a landmark")
+
+    def hover(self, pane: Pane, point: Point | None) -> None:
+        self._under_pointer = self._at(pane, point)
+
+    def right_click(self, pane: Pane, point: Point) -> None:
+        self.hover(pane, point)
+        self.delete()
+
+    def delete(self) -> bool:
+        index, self._under_pointer = self._under_pointer, None
+        if index is not None:
+            self._panel.store(self.pairs[:index] + self.pairs[index + 1 :], "Delete a landmark")
+        self.reset()
+        return True
+
+    def grab(self, pane: Pane, point: Point) -> bool:
+        index = self._at(pane, point)
+        self.dragged.set(None if index is None else (index, self.pairs[index]))
+        return index is not None
+
+    def drag(self, pane: Pane, point: Point) -> None:
+        side, dragged = self.side(pane), self.dragged.value
+        if dragged is not None and side is not None and pane.frame and pane.frame.holds(point):
+            self.dragged.set((dragged[0], _moved(dragged[1], side, point)))
+
+    def drop(self, pane: Pane, point: Point) -> None:
+        self.drag(pane, point)
+        if self.dragged.value is not None:
+            pairs = self.pairs
+            self.dragged.set(None)
+            self._panel.store(pairs, "Move a landmark")
+
+    def reset(self) -> None:
+        self.pending.set(None)
+        self.dragged.set(None)
+
+
+class LandmarkPanel(QWidget):
+    def __init__(self, workspace: Workspace, current: CurrentSlide, display: SlideDisplay) -> None:
+        super().__init__()
+        self._workspace, self._session, self._current = workspace, workspace.session, current
+        self._worst: int | None = None
+        self.tool = LandmarkTool(self, current, display.pane)
+        self.kind = combo_box()
+        for choice, text in _CHOICES.items():
+            self.kind.addItem(text, choice)
+        self.kind.setToolTip("Best fit takes the kind with the lowest leave-one-out error")
+        self.kind.activated.connect(guarded(self, self._refit))
+        self._clear = button("Clear", lambda: self.store([], "Clear the landmarks"))
+        self._report = label()
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(workspace.tool_button("Place landmarks", self.tool))
+        layout.addWidget(options := row(self.kind, self._clear))
+        layout.addWidget(self._report)
+        self.kind.setSizePolicy(options.sizePolicy())
+        current.changed.connect(self._follow)
+        workspace.tool.changed.connect(lambda: display.placing.set(self._placing))
+        workspace.tool.changed.connect(self._take_up)
+        for value in (self._session.step, self.tool.pending, self.tool.dragged):
+            value.changed.connect(self._draw)
+        workspace.bscan.frame_changed.connect(self._draw)
+
+    @property
+    def _placing(self) -> bool:
+        return self._workspace.tool.value is self.tool
+
+    def _take_up(self) -> None:
+        if self._placing:
+            self._current.show_plane()
+
+    def point_to_plane(self) -> None:
+        """Say where landmarks go, after a click on another picture."""
+        bscan = self._current.require()[1].bscan
+        plane = "the en-face picture" if bscan is None else f"B-scan {bscan + 1}"
+        self._workspace.say(f"This slide is aligned to {plane}, so its landmarks go there.")
+
+    def store(self, pairs: list[Pair], action: str) -> None:
+        study, (_, alignment) = self._session.require_study(), self._current.require()
+        set_landmarks(study, alignment, pairs, self.kind.currentData(), action)
+
+    def _refit(self) -> None:
+        self.store(self.tool.pairs, "Change the kind of fit")
+        self._follow()
+
+    def _follow(self) -> None:
+        alignment, scan = self._current.alignment, self._session.scan
+        self.tool.reset()
+        self._worst = None
+        self._clear.setEnabled(bool(self.tool.pairs))
+        if alignment is not None and (choice := landmark_choice(alignment)):
+            self.kind.setCurrentIndex(self.kind.findData(choice))
+        if alignment is None or scan is None or not alignment.landmarks:
+            self._report.setText("Mark at least three features on both pictures, far apart.")
+        elif (
+            alignment.transform is not None
+            and len(alignment.landmarks) >= 3
+            and (alignment.method == "automatic" and alignment.usable)
+        ):
+            self._report.setText("The automatic fit is in use. Choose a kind of fit to use these.")
+        else:
+            try:
+                fit = landmark_fit(scan, alignment, self.kind.currentData())
+            except OctclfError as error:
+                self._report.setText(str(error))
+            else:
+                self._worst = fit.worst
+                in_um = plane_pixel_um(scan.description, alignment.plane) is not None
+                self._report.setText(_verdict(fit, len(alignment.landmarks), in_um))
+        self._draw()
+
+    def _draw(self) -> None:
+        pairs, pending = self.tool.pairs, self.tool.pending.value
+        for pane in self._workspace.panes:
+            side, marks = self.tool.side(pane), []
+            if side is not None and self._session.step.value == "Align":
+                marks = [self._mark(index, pair, side) for index, pair in enumerate(pairs)]
+                if pending is not None and pending[0] == side:
+                    other = "scan" if side == _SLIDE else "slide"
+                    text = f"{len(pairs) + 1}: now on the {other}"
+                    marks.append(Mark(shapely.Point(pending[1]), PENDING_COLOUR, text))
+            pane.put(LANDMARKS, marks=marks)
+
+    def _mark(self, index: int, pair: Pair, side: int) -> Mark:
+        point = shapely.Point(pair[side : side + 2])
+        if index == self._worst:
+            return Mark(point, WORST_COLOUR, f"{index + 1} worst")
+        return Mark(point, COLOUR, str(index + 1))
+
+
+def _verdict(fit: LandmarkFit, count: int, in_um: bool) -> str:
+    start = f"{count} pairs, {_CHOICES[fit.kind].lower()}."
+    if fit.errors is None or fit.worst is None:
+        return f"{start} Add another pair to see the error."
+
+    def length(value: float) -> str:
+        return f"{value:.0f} µm" if in_um else f"{value:.1f} scan pixels"
+
+    return (
+        f"{start} Leave-one-out error: {length(fit.errors.mean())} on average. "
+        f"The worst is pair {fit.worst + 1}, at {length(fit.errors.max())}."
+    )

@@ -1,0 +1,119 @@
+"""Label's buttons that fill a region with windows, and import and export regions."""
+
+from functools import partial
+from pathlib import Path
+
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.geometry import whole_plane
+from napari_octclf.core.progress import Progress
+from napari_octclf.core.scan import Plane, plane_pixel_um
+from napari_octclf.gui import dialogs
+from napari_octclf.gui.align.current import CurrentSlide
+from napari_octclf.gui.panes.frame import Frame
+from napari_octclf.gui.widgets import button, row
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.io.annotations.read import PARSERS, AnnotationFile, read_annotation_file
+from napari_octclf.jobs.exchange import ImportedRegions, export_regions, import_regions
+from napari_octclf.jobs.fill import fill_region, placed_region
+from napari_octclf.methods.method import Recipe
+from napari_octclf.methods.presets import leading_method
+from napari_octclf.methods.reading import window_shape
+from napari_octclf.study.records import Region
+
+_FILTER = f"QuPath, ImageScope or ImageJ regions ({' '.join(f'*{suffix}' for suffix in PARSERS)})"
+_LEAVE_OUT = "(leave them out)"
+_UNNAMED = "Unclassified"
+
+
+class RegionActions(QWidget):
+    def __init__(self, workspace: Workspace, current: CurrentSlide) -> None:
+        super().__init__()
+        self._workspace, self._session, self._current = workspace, workspace.session, current
+        tip = "Replace the selected region by windows of pure tissue that do not overlap"
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(
+            row(
+                button("Fill with windows", self.fill, tip=tip),
+                button("Import…", self.import_file, tip="From QuPath, ImageScope or ImageJ"),
+                button("Export…", self.export_file, tip="As GeoJSON on the slide, for QuPath"),
+            )
+        )
+
+    def fill(self) -> None:
+        """Replace the selected region by windows of the chosen method."""
+        session, scan = self._session, self._session.require_scan()
+        if session.prepared is None:
+            raise OctclfError("The scan is not open yet. Try again once it shows.")
+        placed = placed_region(session.state, scan.id, session.region.value)
+        method = leading_method(session.recipe.value or Recipe(name="auto"))
+        window = window_shape(method, plane_pixel_um(scan.description, placed.plane))
+        study, prepared = session.require_study(), session.prepared
+        work = partial(fill_region, study, prepared, scan.id, placed.region.id, window)
+        self._workspace.run("Filling the region", work, self._filled, for_scan=True)
+
+    def _filled(self, windows: list[Region]) -> None:
+        count = f"{len(windows)} window{'s' * (len(windows) != 1)}"
+        self._workspace.say(f"Replaced the region by {count}. Ctrl+Z takes it back.")
+
+    def import_file(self, path: Path | None = None) -> None:
+        """Add the regions of a file, or of one that the user picks."""
+        self._session.require_scan()
+        path = path or dialogs.open_file(self, "Import regions", _FILTER)
+        if path is not None and (frame := self._ask_frame()) is not None:
+            self._workspace.run(
+                "Reading the regions",
+                lambda _: read_annotation_file(path),
+                partial(self._add, frame),
+                for_scan=True,
+            )
+
+    def _ask_frame(self) -> Frame | None:
+        """A file does not say whose pixels it counts, so with a slide at hand the user does."""
+        scan, record = self._session.require_scan(), self._current.record
+        plane = scan.plane or Plane.ENFACE
+        on_scan = Frame.of_scan(scan, plane, 0 if plane is Plane.BSCAN else None)
+        if record is None:
+            return on_scan
+        frames = {
+            f"The slide, {record.name}": Frame(Plane.SLIDE, record.shape, slide_id=record.id),
+            f"The scan, {scan.name}": on_scan,
+        }
+        answer = dialogs.ask_choice(self, "Which picture were they drawn on?", list(frames))
+        return None if answer is None else frames[answer]
+
+    def _add(self, frame: Frame, file: AnnotationFile) -> None:
+        study, unnamed = self._session.require_study(), None
+        if count := sum(annotation.label is None for annotation in file.annotations):
+            names = [tissue.name for tissue in self._session.state.classes.values()]
+            choices = list(dict.fromkeys([*names[1:], _UNNAMED, names[0], _LEAVE_OUT]))
+            unnamed = dialogs.ask_choice(self, f"{count} outlines have no class. Use:", choices)
+            if unnamed is None:
+                return
+
+        def work(_: Progress) -> ImportedRegions:
+            place = frame.region(0, whole_plane(frame.shape))
+            label = None if unnamed == _LEAVE_OUT else unnamed
+            return import_regions(study, file, place, frame.shape, label)
+
+        self._workspace.run("Importing the regions", work, partial(self._imported, frame))
+
+    def _imported(self, frame: Frame, result: ImportedRegions) -> None:
+        notes, alignment = list(result.notes), self._current.alignment
+        if frame.plane is Plane.SLIDE and not (alignment and alignment.usable):
+            notes.append("They reach the scan once the slide is aligned, under Align.")
+        added = f"Imported {result.added} region{'s' * (result.added != 1)}."
+        self._workspace.say(" ".join([added, *notes]))
+
+    def export_file(self) -> None:
+        record, _ = self._current.require()
+        name = Path(record.name).with_suffix(".geojson").name
+        if path := dialogs.save_file(self, "Export regions", name, "GeoJSON (*.geojson)"):
+            state = self._session.state
+            self._workspace.run(
+                "Exporting the regions",
+                lambda _: export_regions(state, record.id, path),
+                lambda count: self._workspace.say(f"Wrote {count} regions to {path.name}."),
+            )
