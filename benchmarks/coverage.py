@@ -112,7 +112,7 @@ def trial(fit, cohort, population, n_classes):
         yield f"difference in {name}", difference(measure(seen), measure(other)), truth
 
 
-def coverage(fit, design, effect, n_cohorts, seed=0):
+def coverage(fit, design, effect, n_cohorts, seed=2):
     """Return, for each figure, whether each cohort's interval covered the truth, and its width."""
     rng = np.random.default_rng([seed, *design, int(effect * 10)])
     population = draw(rng, NEW_PATIENTS, *design[1:], effect)

@@ -73,7 +73,7 @@ def mean_statistic(
     """Return the mean of values between 0 and 1, such as whether each region was called rightly."""
     mean = float(np.average(values, weights=weights))
     weights = np.full(len(values), 1 / len(values)) if weights is None else weights / weights.sum()
-    share = np.bincount(patients, weights, minlength=n_patients)
+    share = np.bincount(patients, weights, minlength=n_patients).astype(float)
     influence = np.bincount(patients, weights * (values - mean), minlength=n_patients)
     # A patient draws the mean towards their own values, which hides some of their distance from it.
     return Statistic(mean, influence / np.sqrt(np.maximum(1 - share, 1e-9)), share)

@@ -205,7 +205,7 @@ def _about(model: Model | None) -> str:
     if model is None:
         return "Train makes the model that Predict uses."
     names = ", ".join(info.name for info in model.classes)
-    checked = "" if model.card.figures else " It has not been validated."
+    checked = "" if model.card.figures else " To give it figures, Validate and then Train."
     return " ".join(
         [f"{model.card.name} is ready for Predict: {names}.{checked}", *model.notes[:2]]
     )

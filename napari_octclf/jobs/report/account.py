@@ -60,6 +60,8 @@ def scanner_table(state: State, validation: Validation) -> Table:
 
 def left_out_table(names: Names, validation: Validation) -> Table:
     """List the labelled regions that were not scored, one to a row."""
+    # The reason may hold a name or folder that the study no longer knows, and so cannot replace.
+    hidden = names.coded and validation.stamp != names.state.stamp
     rows = []
     for each in validation.left_out:
         scan = names.state.scans.get(each.scan_id or 0)
@@ -67,7 +69,7 @@ def left_out_table(names: Names, validation: Validation) -> Table:
             (
                 names.patient(names.state.patient_of(scan).id) if scan else UNKNOWN,
                 names.scan(scan.id) if scan else UNKNOWN,
-                names.text(each.reason),
+                "Not shown, as the study has changed." if hidden else names.text(each.reason),
             )
         )
     return Table(("Patient", "Scan", "Why it was left out"), rows)

@@ -11,6 +11,8 @@ from napari_octclf.study.records import ScanRecord, SlideRecord
 from napari_octclf.study.state import State
 
 _REMOVED = "(removed)"
+# From the root of a path to its last slash, spaces included, and on to the end of that word.
+_PATH = re.compile(r"(?<!\S)(?:[A-Za-z]:)?[\\/]\S.*[\\/]\S*")
 
 
 def patient_code(patient_id: int) -> str:
@@ -59,16 +61,18 @@ class Names:
         """Return a note or message with any name of a patient, specimen or file replaced."""
         if not self.coded or not self._codes:
             return text
-        return self._pattern.sub(lambda found: self._codes.get(found[0].lower(), "…"), text)
+        text = self._pattern.sub(lambda found: self._codes.get(found[0].lower(), "…"), text)
+        return _PATH.sub("(a file)", text)
 
     @cached_property
     def _codes(self) -> dict[str, str]:
         codes = {name: self.scan(s.id) for s in self.state.scans.values() for name in _aliases(s)}
         codes |= {name: f"Slide {s.id}" for s in self.state.slides.values() for name in _aliases(s)}
-        named = [(s.name, self.specimen(s.id)) for s in self.state.specimens.values()]
-        named += [(p.name, self.patient(p.id)) for p in self.state.patients.values()]
-        # A specimen called 1 or A identifies nobody, and replacing that would garble the text.
-        return codes | {name.lower(): code for name, code in named if len(name) > 1}
+        # A name such as 12 or "left" identifies nobody, and replacing it would garble the text.
+        specimens = [s for s in self.state.specimens.values() if re.search(r"\d{3}", s.name)]
+        patients = [p for p in self.state.patients.values() if not re.fullmatch(r".|\d\d", p.name)]
+        codes |= {each.name.lower(): self.specimen(each.id) for each in specimens}
+        return codes | {each.name.lower(): self.patient(each.id) for each in patients}
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:

@@ -1,0 +1,192 @@
+import numpy as np
+import pytest
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QDialog
+
+from napari_octclf.evaluation.wording import decimal
+from napari_octclf.gui.train.hooks import hooks
+from napari_octclf.gui.train.step import TrainStep
+from napari_octclf.jobs.plan import Plan, group_of
+from napari_octclf.jobs.validate import RESULT_KIND, Validation, validate
+from napari_octclf.methods.model import load_model
+from napari_octclf.study.study import Study
+from tests.texture_study import HARALICK, make_texture_study, relabel_first
+
+
+@pytest.fixture
+def step(user, workspace, tmp_path):
+    user.open(make_texture_study(tmp_path, each=3))
+    user.step("Train")
+    found = workspace.findChild(TrainStep)
+    assert workspace.session.recipe.value.name == "auto"
+    user.choose(found.settings.method.presets, "haralick-2d")
+    return found
+
+
+def newest(study):
+    return study.results.read(study.results.entries(RESULT_KIND)[0], Validation)
+
+
+def cells(table):
+    grid = table.grid
+    return [
+        [grid.item(r, c).text() for c in range(grid.columnCount())] for r in range(grid.rowCount())
+    ]
+
+
+def dialog(workspace):
+    (shown,) = [each for each in workspace.findChildren(QDialog) if each.isVisible()]
+    return shown
+
+
+def test_validate_open_a_mistake_relabel_and_reopen(user, workspace, step):
+    study, page = workspace.session.study, step.findings.page
+    user.press("Validate")
+    figures = validate(study, HARALICK, store=False).figures()
+    assert decimal(figures.per_region.auc) in user.text(page)
+    assert "Simulated data" in user.text(page)
+    assert "Scanner alone" in user.text(page)
+    assert np.array_equal(np.array(cells(page.confusion))[:, 1:].astype(int), figures.confusion)
+    assert len(page.roc.figure.axes[0].get_legend().get_texts()) == 3
+
+    user.click_row(page.confusion.grid, 2, 1)
+    assert workspace.session.scan.name == "Smith-108_left.png"
+    assert workspace.session.region.value == 9
+    assert step.findings.regions.list.count() == figures.confusion[2][0]
+    assert "labelled Clear cell and called Healthy" in user.text()
+    assert not page.isVisible()
+
+    relabel_first(study, "HGS")
+    user.wait()
+    assert "Out of date" in user.text()
+    study.undo()
+    user.wait()
+    assert "Out of date" not in user.text()
+
+    relabel_first(study, "HGS")
+    user.open(study.folder)
+    user.step("Train")
+    user.wait()
+    assert workspace.session.recipe.value == HARALICK
+    user.press("Show the results")
+    assert "Out of date" in user.text(page)
+    assert decimal(figures.per_region.auc) in user.text(page)
+
+
+def test_grouping_operating_point_and_parts_reach_the_validation(user, workspace, step):
+    study, settings = workspace.session.study, step.settings
+    user.choose(settings.grouping.choices, "Healthy against Suspicious")
+    with study.edit("Rename") as edit:
+        edit.rename_class(edit.find_class("Healthy"), "Normal")
+    user.wait()
+    assert settings.grouping.choices.currentText() == "Normal against Suspicious"
+
+    user.choose(settings.grouping.choices, "Group them myself")
+    names = list(dialog(workspace).names.values())
+    for editor, name in zip(names, ("Fine", "Bad", " bad"), strict=True):
+        editor.clear()
+        QTest.keyClicks(editor, name)
+    user.press("Use this grouping", within=dialog(workspace))
+    user.choose(settings.calls, "Aim to find 95%")
+    user.press("Advanced")
+    user.choose(settings.method.classifier.kinds, "Logistic")
+    settings.method.extractor.form.editors["levels"].value = 16
+    settings.plan.editors["repeats"].value = "many"
+    user.press("Validate")
+    assert "Repeats 'many' is not valid" in user.told.pop()
+    settings.plan.editors["repeats"].value = "2"
+    user.press("Validate")
+
+    found = newest(study)
+    sides = {"Fine": ["Normal"], "Bad": ["HGS", "Clear cell"]}
+    groups = tuple(group_of(study.state, *side) for side in sides.items())
+    assert found.plan == Plan(groups=groups, sensitivity=0.95, repeats=2)
+    (method,) = found.recipe.methods
+    assert (method.extractor.levels, method.classifier.name) == (16, "logistic")
+    assert method.name == "haralick-2d (changed)"
+    assert "±" in cells(step.findings.page.figures)[0][-1]
+    user.press("Reset the method")
+    assert workspace.session.recipe.value == HARALICK
+
+
+def test_every_combination_that_is_offered_is_a_method(user, step):
+    chooser = step.settings.method
+    for index in range(chooser.extractor.kinds.count()):
+        user.choose(chooser.extractor.kinds, chooser.extractor.kinds.itemText(index))
+        (method,) = chooser.value().methods
+        assert method.extractor.title == chooser.extractor.kinds.currentText()
+    for index in range(1, chooser.presets.count()):
+        user.choose(chooser.presets, chooser.presets.itemText(index))
+        assert chooser.value().name == chooser.presets.currentData(), "a form changed a default"
+
+
+def test_train_save_and_test_on_a_second_study(user, workspace, step, tmp_path):
+    held = []
+    hooks(workspace).checks.append(lambda recipe, go: held.append(go))
+    user.press("Train")
+    assert workspace.session.model.value is None
+    hooks(workspace).checks.pop()
+    held.pop()()
+    user.wait()
+    path = tmp_path / "model.octclf"
+    user.answer(path)
+    user.press("Save the model")
+    assert load_model(path).key == workspace.session.model.value.key
+
+    user.press("More checks")
+    user.answer(path)
+    user.press("Test a saved model")
+    assert "was trained on a scan of this patient" in user.told.pop()
+
+    second = user.open(make_texture_study(tmp_path / "second", each=2, seed=1, mislabelled=False))
+    user.step("Train")
+    user.answer(path)
+    user.press("Test a saved model")
+    assert newest(second).protocol is None
+    assert "saved haralick-2d, tested on 6 simulated patients" in user.text()
+
+
+def test_compare_learning_curve_and_reports(user, workspace, step, tmp_path):
+    page = step.findings.page
+    user.choose(step.settings.grouping.choices, "Healthy against HGS")
+    user.menu("Export the study report")
+    assert "Press Validate" in user.told.pop()
+    user.press("More checks")
+    user.press("Compare methods")
+    for name, box in dialog(workspace).boxes.items():
+        box.setChecked(name in ("haralick-2d", "haralick-3d"))
+    user.press("Compare", within=dialog(workspace))
+    assert page.comparison.isVisible()
+    assert {row[0] for row in cells(page.comparison)} == {"haralick-2d", "haralick-3d"}
+    user.press("Would more patients help?")
+    assert "to 5 training patients changed the AUC" in user.text(page)
+
+    user.press("Validate")
+    for ending in ("HTML", "PDF"):
+        user.press("Export the report")
+        QTest.keyClicks(dialog(workspace).statement.editors["ethics"].native, ending)
+        user.answer(tmp_path / f"report.{ending.lower()}")
+        user.press(f"Save as {ending}", within=dialog(workspace))
+    html = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "Comparison of methods" in html
+    assert "<td>HTML</td>" in html
+    assert "Smith-" not in html
+    pdf = (tmp_path / "report.pdf").read_bytes()
+    assert pdf.startswith(b"%PDF")
+    assert pdf.rstrip().endswith(b"%%EOF")
+    assert pdf.count(b"/Subtype /Image") >= 3
+
+
+def test_a_study_that_cannot_be_validated_says_what_to_do(user, workspace, tmp_path):
+    with Study.create(tmp_path / "empty") as empty:
+        user.open(empty.folder)
+    user.step("Train")
+    assert not user.button("Validate").isEnabled()
+    assert "First label regions" in user.text()
+
+    user.open(make_texture_study(tmp_path, each=1))
+    user.step("Train")
+    user.choose(workspace.findChild(TrainStep).settings.method.presets, "haralick-2d")
+    user.press("Validate")
+    assert "Too few patients" in user.told.pop()
+    assert user.button("Validate").isEnabled()
