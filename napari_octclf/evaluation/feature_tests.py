@@ -169,7 +169,7 @@ def _f_and_ranges(labels: Ints, centred: Floats, classes: list[int]) -> tuple[Fl
 
 
 def _tukey_p(ranges: Floats, groups: int, freedom: int, progress: Progress) -> Floats:
-    """Interpolate the tail of the studentised range, as each value costs SciPy a double integral."""
+    """Interpolate the tail of the studentised range, as SciPy integrates twice for each value."""
     grid = np.linspace(0, np.arcsinh(np.clip(ranges.max(), 1, 50)), 40)
     tail = [
         stats.studentized_range.sf(value, groups, freedom)

@@ -1,0 +1,138 @@
+"""The Train step's Features section: the settings, and the buttons that fill the Features page."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_octclf.core.progress import Progress
+from napari_octclf.features.base import Extractor
+from napari_octclf.gui.forms import RecordForm
+from napari_octclf.gui.train.choices import chosen
+from napari_octclf.gui.train.hooks import hooks
+from napari_octclf.gui.widgets import button, label
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.methods.method import Method, Recipe
+from napari_octclf.methods.presets import AUTO, leading_method
+
+if TYPE_CHECKING:
+    from napari_octclf.gui.explore.page import FeaturePage
+
+_PAGE = "Features"
+
+
+class FeatureSection(QWidget):
+    """Extracts the chosen method's features, with settings that start as that method's own."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._workspace, self._session = workspace, workspace.session
+        self._method = leading_method(AUTO)
+        self._busy = False
+        self.page: FeaturePage | None = None
+        self.form: RecordForm[Extractor] = RecordForm(self._method.extractor)
+        self._about = label(role="hint")
+        self._buttons = (
+            button("Extract features", self.extract, tip="Fill a table, with plots and tests."),
+            button(
+                "Would coarser scans do?",
+                self.study_scales,
+                tip="Validate again with A-lines left out, and see which features change.",
+            ),
+        )
+        self._layout = QVBoxLayout(self)
+        self._layout.setContentsMargins(0, 0, 0, 0)
+        for widget in (self._about, self.form, *self._buttons):
+            self._layout.addWidget(widget)
+        self._session.recipe.changed.connect(self._follow_method)
+        self._session.state_changed.connect(self._refresh)
+        self._session.study_changed.connect(self._forget)
+        self._follow_method()
+
+    def extract(self) -> None:
+        study, method = self._session.require_study(), self._edited()
+        groups = chosen(study).plan.groups
+
+        def work(progress: Progress) -> object:
+            from napari_octclf.jobs.explore import explore
+            from napari_octclf.jobs.feature_table import feature_table
+
+            table = feature_table(study, method, groups, progress.part(0, 0.85))
+            return explore(table, progress.part(0.85, 1))
+
+        self._run("Extracting features", method, work, lambda r: self._open().show_features(r))
+
+    def study_scales(self) -> None:
+        study, method = self._session.require_study(), self._edited()
+        plan, stamp = chosen(study).plan, study.state.stamp
+
+        def work(progress: Progress) -> object:
+            from napari_octclf.jobs.scale_study import scale_study
+
+            return scale_study(study, method, plan, progress)
+
+        self._run(
+            "Trying coarser scans", method, work, lambda r: self._open().show_scales(r, stamp)
+        )
+
+    def _edited(self) -> Method:
+        extractor = self.form.value()
+        if extractor == self._method.extractor:
+            return self._method
+        return self._method.but(extractor=extractor, name=f"{self._method.name}, other settings")
+
+    def _run(
+        self,
+        title: str,
+        method: Method,
+        work: Callable[[Progress], object],
+        on_done: Callable[[Any], object],
+    ) -> None:
+        def load_and_work(progress: Progress) -> object:
+            # The page brings in matplotlib, which would stall the window while it loads.
+            import_module("napari_octclf.gui.explore.page")
+            return work(progress)
+
+        def start() -> None:
+            self._set_busy(True)
+            self._workspace.run(title, load_and_work, on_done, on_end=lambda: self._set_busy(False))
+
+        hooks(self._workspace).clear([Recipe.of(method)], start)
+
+    def _open(self) -> "FeaturePage":
+        from napari_octclf.gui.explore.page import FeaturePage
+
+        self.page = self.page or FeaturePage(self._workspace)
+        self._workspace.show_page(_PAGE, self.page)
+        return self.page
+
+    def _forget(self) -> None:
+        if self.page is not None:
+            self.page.deleteLater()
+            self.page = None
+
+    def _follow_method(self) -> None:
+        method = leading_method(self._session.recipe.value or AUTO)
+        if method.extractor != self._method.extractor:
+            old, self.form = self.form, RecordForm(method.extractor)
+            self._layout.replaceWidget(old, self.form)
+            old.hide()
+            old.deleteLater()
+        self._method = method
+        self._refresh()
+
+    def _set_busy(self, busy: bool) -> None:
+        self._busy = busy
+        self._refresh()
+
+    def _refresh(self) -> None:
+        labelled = bool(self._session.state.regions)
+        for each in self._buttons:
+            each.setEnabled(labelled and not self._busy)
+        self._about.setText(
+            f"The features of {self._method.name}. Settings changed here do not change Validate "
+            "or Train."
+            if labelled
+            else "First label some regions, in the Label step."
+        )

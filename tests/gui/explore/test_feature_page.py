@@ -1,0 +1,122 @@
+import csv
+import shutil
+
+import pytest
+from qtpy.QtCore import QPoint, Qt
+from qtpy.QtTest import QTest
+
+from napari_octclf.gui.explore.section import FeatureSection
+from napari_octclf.gui.tables import Table
+from napari_octclf.gui.train.step import TrainStep
+from napari_octclf.simulation.cohort import Cohort
+from napari_octclf.simulation.demo import make_demo
+from napari_octclf.simulation.specimens import Scanner
+
+LEFT = Qt.MouseButton.LeftButton
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    cohort = Cohort({"Benign": 4, "Malignant": 4}, Scanner((72, 72, 64), 30, 12), fills_field=True)
+    return make_demo(tmp_path_factory.mktemp("features") / "study", cohort=cohort)
+
+
+@pytest.fixture
+def section(user, original, tmp_path):
+    user.open(shutil.copytree(original, tmp_path / "study"))
+    user.step("Train")
+    user.choose(user.workspace.findChild(TrainStep).settings.method.presets, "scattering")
+    user.press("Features")
+    return user.workspace.findChild(FeatureSection)
+
+
+def open_tab(user, page, title):
+    bar, panel = page.tabs.tabBar(), page.panels[title]
+    QTest.mouseClick(bar, LEFT, pos=bar.tabRect(page.tabs.indexOf(panel)).center())
+    user.wait()
+    return panel
+
+
+def export(user, button, path):
+    user.answer(path)
+    user.press(button)
+    return path.read_text(encoding="utf-8-sig")
+
+
+def test_the_form_changes_the_table_that_is_shown_and_exported(user, section, tmp_path):
+    section.form.editors["entropy_bins"].value = 2
+    user.press("Extract features")
+    assert "6 features of 8 windows in 8 regions of 8 patients" in user.text()
+    assert "simulated" in user.text(section.page)
+    rows = list(csv.DictReader(export(user, "Table as CSV…", tmp_path / "t.csv").splitlines()))
+    assert all(float(row["entropy"]) <= 1 for row in rows)
+    assert all((float(row["mean"]) > 6) == (row["label"] == "Benign") for row in rows)
+    model = section.page.panels["Table"].findChild(Table).model()
+    shown = [model.index(0, column).data() for column in range(model.columnCount())]
+    assert (shown[0], shown[-6]) == (rows[0]["patient"], f"{float(rows[0]['mean']):.4g}")
+
+
+def test_a_clicked_feature_is_plotted_and_exported(user, section, tmp_path):
+    user.press("Extract features")
+    panel = open_tab(user, section.page, "By class")
+    assert len(panel.canvas.figure.axes) == 6
+    view = panel.findChild(Table)
+    user.click_row(view, 2)
+    name = view.model().index(2, 0).data()
+    (axes,) = panel.canvas.figure.axes
+    assert axes.get_title().splitlines()[0] == name
+    assert f"<!-- {name} -->" in export(user, "Plot as SVG…", tmp_path / "plot.svg")
+    user.answer(tmp_path / "plot.png")
+    user.press("Plot as PNG…")
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_pca_point_opens_its_region(user, section):
+    user.press("Extract features")
+    figure = open_tab(user, section.page, "PCA").canvas.figure
+    figure.canvas.draw()
+    axes, session = figure.axes[0], user.workspace.session
+    x, y = axes.transData.transform(axes.collections[1].get_offsets()[-1])
+    at = QPoint(round(x), round(figure.bbox.height - y)) / figure.canvas.device_pixel_ratio
+    QTest.mouseClick(figure.canvas, LEFT, pos=at)
+    user.wait()
+    malignant = [
+        region
+        for region in session.state.regions.values()
+        if session.state.classes[region.class_id].name == "Malignant"
+    ]
+    assert (session.region.value, session.scan.id) == (malignant[-1].id, malignant[-1].scan_id)
+    assert not section.page.isVisible()
+
+
+def test_results_are_marked_stale_and_leave_with_their_study(user, section, original):
+    user.press("Extract features")
+    assert "labels have changed" not in user.text(section.page)
+    study = user.workspace.session.study
+    with study.edit("Delete") as edit:
+        edit.delete(next(iter(study.state.regions.values())))
+    assert "labels have changed" in user.text(section.page)
+    user.press("Extract features")
+    assert "7 regions" in user.text(section.page)
+    assert "labels have changed" not in user.text(section.page)
+    assert section.page.tabs.count() == 5
+    user.open(original)
+    assert section.page is None
+
+
+def test_the_scale_study_shows_each_spacing(user, section, tmp_path):
+    user.press("Would coarser scans do?")
+    panel = section.page.panels["Coarser scans"]
+    assert panel.isVisible()
+    labels = [text.get_text() for text in panel.canvas.figure.axes[1].get_xticklabels()]
+    assert labels == ["1×\n(30 µm)", "2×\n(60 µm)", "3×\n(90 µm)", "4×\n(120 µm)"]
+    rows = csv.DictReader(export(user, "Table as CSV…", tmp_path / "r.csv").splitlines())
+    assert all(float(row["R²"]) > 0.95 for row in rows if row["feature"] == "mean")
+
+
+def test_without_regions_it_says_what_to_do(user, study):
+    user.open(study.folder)
+    user.step("Train")
+    user.press("Features")
+    assert not user.button("Extract features").isEnabled()
+    assert "First label some regions" in user.text()
