@@ -63,9 +63,9 @@ def fit_background(spectra: Array, recorded: Floats | None = None) -> Floats:
             "Choose a background that was recorded with these spectra."
         )
     mean = spectra.reshape(-1, samples).mean(axis=0, dtype=float) - recorded
-    smooth = ndimage.gaussian_filter1d(mean, len(mean) / 50, mode="nearest")
+    smooth = ndimage.gaussian_filter1d(mean, len(mean) / 32, mode="nearest")
     # Smoothing what the first pass missed keeps the envelope's curvature.
-    envelope: Floats = smooth + ndimage.gaussian_filter1d(mean - smooth, len(mean) / 50)
+    envelope: Floats = smooth + ndimage.gaussian_filter1d(mean - smooth, len(mean) / 32)
     return recorded + envelope
 
 

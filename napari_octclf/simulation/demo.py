@@ -4,12 +4,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from platformdirs import user_data_path
+import platformdirs
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane
-from napari_octclf.io.fingerprint import fingerprint, stamp
+from napari_octclf.io.fingerprint import fingerprint, pixel_key, stamp
 from napari_octclf.io.scans import read_scan
 from napari_octclf.simulation.cohort import (
     DEMO_COHORT,
@@ -22,9 +22,10 @@ from napari_octclf.simulation.cohort import (
     true_transform,
     write_patients,
 )
+from napari_octclf.study.database import STUDY_FILE
 from napari_octclf.study.edit import Edit
 from napari_octclf.study.records import Alignment, Region, ScanRecord, SlideRecord, Source
-from napari_octclf.study.study import STUDY_FILE, Study, is_study
+from napari_octclf.study.study import Study, is_study
 
 _DATA = "simulated_data"
 _DRAFT = ".simulated-draft-"
@@ -32,7 +33,7 @@ _DRAFT = ".simulated-draft-"
 
 def demo_folder(name: str = "Simulated demo") -> Path:
     """Return where a simulated study is kept unless the user names a folder."""
-    return user_data_path("napari-octclf", appauthor=False) / name
+    return platformdirs.user_data_path("octclf", appauthor=False) / name
 
 
 def make_demo(
@@ -102,13 +103,15 @@ def _build(draft: Path, folder: Path, cohort: Cohort, seed: int, progress: Progr
 
 
 def _add_scan(edit: Edit, patient: SimulatedPatient, source: Source, draft: Path) -> ScanRecord:
+    opened = read_scan(draft / _DATA / patient.scan_file)
     scan = edit.put(
         ScanRecord(
             specimen_id=edit.specimen(edit.patient(patient.name), SPECIMEN_NAME).id,
             name=Path(patient.scan_file).name,
             source=source,
-            description=read_scan(draft / _DATA / patient.scan_file).description,
-            shape=patient.specimen.scanner.shape,
+            description=opened.description,
+            shape=opened.shape,
+            pixel_key=pixel_key(opened),
             scanner=SCANNER_NAME,
             simulated=True,
         )

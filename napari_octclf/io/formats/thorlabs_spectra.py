@@ -1,6 +1,7 @@
 """B-scans from the spectra of a ThorImage ``.oct`` file, reconstructed as they are asked for."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,9 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.io.formats.thorlabs_header import Container, Header, number
 from napari_octclf.io.lazy import Pages
 from napari_octclf.io.stored import damaged
-from napari_octclf.optics.reconstruction import reconstruct
+from napari_octclf.optics.reconstruction import PLAIN, ReconstructionSettings, reconstruct
+
+Tune = Callable[[Floats, Floats | None, Floats | None], ReconstructionSettings]
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,11 @@ class _Camera:
         return spectra
 
 
-def reconstructed(container: Container, header: Header) -> Pages:
-    """Return the (y, x, z) volume in dB. Repeated lines and frames are averaged in amplitude."""
+def reconstructed(container: Container, header: Header, tune: Tune | None = None) -> Pages:
+    """Return the (y, x, z) volume in dB. Repeated lines and frames are averaged in amplitude.
+
+    ``tune`` chooses the settings from the middle frame's spectra, background and chirp.
+    """
     numbered = (re.fullmatch(r"spectral(\d+)\.data", name) for name in header.files)
     names = [match[0] for match in sorted(filter(None, numbered), key=lambda m: int(m[1]))]
     if not names:
@@ -74,10 +80,16 @@ def reconstructed(container: Container, header: Header) -> Pages:
     x = _positions(header, len(frames[0].sample), "X", ("AScans", "FastAxis"))
     repeats = len(frames) // y
 
-    def amplitude(frame: _Frame) -> Array:
+    def recorded(frame: _Frame) -> tuple[Floats, Floats | None]:
         spectra = camera.spectra(frame)
         background = spectra[frame.reference].mean(axis=0) if frame.reference else shared
-        db = reconstruct(spectra[frame.sample], background=background, chirp=chirp)
+        return spectra[frame.sample], background
+
+    settings = PLAIN if tune is None else tune(*recorded(frames[len(frames) // 2]), chirp)
+
+    def amplitude(frame: _Frame) -> Array:
+        spectra, background = recorded(frame)
+        db = reconstruct(spectra, settings, background, chirp)
         mean: Array = (10 ** (db / 20)).reshape(x, -1, db.shape[-1]).mean(axis=1)
         return mean
 

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+from napari_octclf.core.errors import Cancelled, OctclfError
+from napari_octclf.core.progress import Progress
+from napari_octclf.jobs.sources import ScanHandle
+from napari_octclf.simulation.cohort import MIXED, Cohort, enrol
+from napari_octclf.simulation.demo import make_demo
+from napari_octclf.study.study import Study, is_study
+
+SMALL = Cohort(
+    {"Healthy": 1, "HGS": 1}, regions={"Healthy": 4, "HGS": 3}, unlabelled=MIXED[:1], slides=True
+)
+
+
+def test_the_demo_opens_after_a_move_with_true_alignments_but_for_the_last(tmp_path):
+    moved = make_demo(tmp_path / "demo", cohort=SMALL).rename(tmp_path / "moved")
+    patients = enrol(SMALL)
+    with Study(moved) as study:
+        state = study.state
+        assert len(state.regions) == 7
+        assert [tissue.suspicious for tissue in state.diagnoses] == [False, True]
+        for scan, patient in zip(state.scans.values(), patients, strict=True):
+            assert scan.simulated
+            opened = ScanHandle.of(study, scan).open().scan
+            np.testing.assert_array_equal(opened.data, patient.specimen.scan.data)
+    *aligned, last = state.alignments.values()
+    assert last.transform is None
+    for alignment, patient in zip(aligned, patients, strict=False):
+        slide = patient.specimen.slide
+        points = np.random.default_rng(0).uniform(0.15, 0.85, (100, 2)) * slide.shape[0]
+        miss_px = np.hypot(*(alignment.transform.to_scan(points) - slide.to_scan(points)).T)
+        assert (alignment.method, alignment.usable) == ("simulated", True)
+        assert miss_px.mean() * SMALL.scanner.pixel_um < 5
+
+
+def test_the_demo_is_made_once_and_keeps_the_users_edits(tmp_path, octclf):
+    with Study(make_demo(tmp_path, cohort=SMALL)) as study, study.edit("Add") as edit:
+        edit.patient("Mine")
+    assert str(tmp_path) in octclf("demo", "--out", tmp_path, "--no-window").err
+    with Study(tmp_path) as study:
+        assert len(study.state.patients) == 4
+
+
+@pytest.mark.parametrize("stop_at", [0.1, 0.96])
+def test_an_interrupted_run_leaves_only_the_users_files(tmp_path, stop_at):
+    (tmp_path / "notes.txt").write_text("mine", encoding="utf-8")
+    progress = Progress(lambda done, _: progress.stop.set() if done > stop_at - 0.02 else None)
+    with pytest.raises(Cancelled):
+        make_demo(tmp_path, progress, SMALL)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_what_a_killed_run_left_is_replaced_and_other_files_stay(tmp_path):
+    (tmp_path / ".simulated-draft-abc").mkdir()
+    scans = tmp_path / "simulated_data" / "scans"
+    scans.mkdir(parents=True)
+    (scans / "SIM-01_simulated.ome.tif").write_bytes(b"cut short")
+    (scans / "mine.tif").write_bytes(b"mine")
+    assert is_study(make_demo(tmp_path, cohort=SMALL))
+    assert not list(tmp_path.glob(".simulated-draft-*"))
+    assert (scans / "mine.tif").read_bytes() == b"mine"
+    assert (scans / "SIM-01_simulated.ome.tif").stat().st_size > 400_000
+
+
+def test_another_study_or_a_file_in_the_way_is_refused(tmp_path, study):
+    with pytest.raises(OctclfError, match="not the demo"):
+        make_demo(study.folder)
+    (tmp_path / "file").touch()
+    with pytest.raises(OctclfError, match="Could not make the demo"):
+        make_demo(tmp_path / "file")
