@@ -8,6 +8,7 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import numpy as np
+from defusedxml import DefusedXmlException
 
 from napari_octclf.core.arrays import LazyArray
 from napari_octclf.core.description import ScanDescription
@@ -79,6 +80,11 @@ def reading(path: Path) -> Iterator[None]:
     except PermissionError as error:
         raise OctclfError(
             f"You may not read {path}. Close programs that hold it, or check its permissions."
+        ) from error
+    except DefusedXmlException as error:
+        raise OctclfError(
+            f"{path} declares XML entities, which no scanner writes and which are not safe to "
+            "expand. Export it again."
         ) from error
     except Exception as error:  # Format libraries raise every kind of exception on damaged files.
         raise damaged(path, str(error)[:200] or type(error).__name__) from error

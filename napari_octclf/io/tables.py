@@ -20,6 +20,9 @@ _MAX_TITLE_ROWS = 30
 _MAX_COLUMNS = 1000
 _GROUPED = r"[+-]?[1-9]\d{0,2}(\%s\d{3})+"
 
+# A last line that is added to the text. A quote that is never closed swallows it.
+_END = "\0"
+
 _Lines = list[list[str]]
 
 
@@ -146,8 +149,8 @@ def _readings(path: Path) -> Iterator[tuple[_Lines, str | None]]:
     if "\0" in text:
         raise OctclfError(f"{path} is not UTF-8 text. Save it as CSV UTF-8 or XLSX.")
     for separator in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        yield list(reader), separator
+        stream = io.StringIO(f"{text}\n{_END}")
+        yield list(csv.reader(stream, delimiter=separator, skipinitialspace=True)), separator
 
 
 def _sheets(path: Path) -> Iterator[_Lines]:
@@ -178,6 +181,10 @@ def _table(
     columns = tuple(name for name in header if name)
     if twice := sorted({name for name in columns if columns.count(name) > 1}):
         raise OctclfError(f"{path} has two columns called '{twice[0]}'. Remove or rename one.")
+    if separator is not None and (not lines or lines.pop() != [_END]):
+        raise OctclfError(
+            f"{path} opens a quote in row {first + len(lines)} and never closes it. Mend that row."
+        )
     lines = [[cell.strip().strip("\u200b\ufeff") for cell in line] for line in lines]
     commas = [c for line in lines for c in line if re.fullmatch(r"[+−-]?\d+,\d+", c)]
     sure = any(separator == ";" or not re.fullmatch(_GROUPED % ",", cell) for cell in commas)

@@ -14,6 +14,7 @@ from napari_octclf.io.lazy import MAX_IN_MEMORY_BYTES, chunks_of, full_key, scra
 from napari_octclf.io.stored import byte_count, reading
 
 _SMALL_BYTES = 2**24
+_CACHE_LINE_BYTES = 64
 _BLOCK_BSCANS = 8
 # With chunks thicker than this, reading block by block would decode each chunk many times.
 _MAX_CHUNK_BSCANS = 128
@@ -34,6 +35,26 @@ def plain_values(values: Any, colour: bool) -> Array:
     dtype = working_dtype(array.dtype)
     array = (np.abs(array) if array.dtype.kind == "c" else array).astype(dtype, copy=False)
     return to_grey(array) if colour else array
+
+
+def reorder(view: Array, into: Array) -> Array:
+    """Copy a 3-D view into an array whose last axis is its fastest, and return that array.
+
+    Scans have sides that are powers of two, so a plain transposing copy keeps hitting the same few
+    cache lines. Passing each plane through a buffer with padded rows is several times as fast.
+    """
+    fastest = min(range(3), key=lambda axis: (view.shape[axis] == 1, abs(view.strides[axis])))
+    if fastest == 2:
+        into[...] = view
+        return into
+    rows, columns = view.shape[2], view.shape[fastest]
+    lines = -(-columns * view.itemsize // _CACHE_LINE_BYTES) | 1
+    buffer = np.empty((rows, lines * _CACHE_LINE_BYTES // view.itemsize), view.dtype)[:, :columns]
+    planes = (np.moveaxis(array, 1 - fastest, 0) for array in (view, into))
+    for source, target in zip(*planes, strict=True):
+        buffer[...] = source.T
+        target[...] = buffer.T
+    return into
 
 
 def in_program_order(path: Path, data: LazyArray, axes: str, progress: Progress) -> LazyArray:
@@ -61,7 +82,9 @@ class Volume:
         # The system gives memory only to the pages of an empty array that are written.
         self._kept = np.empty(self.shape, self.dtype) if fits else None
         self._step = chunks_of(source)[self.order[0]]
-        self._step *= max(1, _BLOCK_BSCANS // self._step)
+        # Where y is the file's fastest axis, a thin block would use little of each cache line.
+        y_fastest = isinstance(source, np.ndarray) and np.argmin(source.strides) == self.order[0]
+        self._step *= max(1, (_CACHE_LINE_BYTES if y_fastest else _BLOCK_BSCANS) // self._step)
         self._blocks = blocks(self.shape[0], self._step)
         self._locks = [threading.Lock() for _ in self._blocks]
         self._loaded = np.zeros(len(self._blocks), bool)
@@ -69,8 +92,9 @@ class Volume:
     def _read(self, box: tuple[slice, ...], into: Array) -> Array:
         with reading(self._path):
             values = self._source[tuple(box[self.order.index(axis)] for axis in range(3))]
-        into[...] = plain_values(values, len(self._source.shape) > 3).transpose(self.order)
-        return into
+        return reorder(
+            plain_values(values, len(self._source.shape) > 3).transpose(self.order), into
+        )
 
     def unpacked(self, progress: Progress) -> Array:
         """Read all of it, in the order in which the file holds it."""

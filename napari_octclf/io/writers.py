@@ -20,6 +20,7 @@ from napari_octclf.core.scan import Plane, Scan
 from napari_octclf.io.formats.registry import folder_format
 from napari_octclf.io.formats.tiff_tags import OWN_KEY
 from napari_octclf.io.stored import byte_count
+from napari_octclf.io.volume import reorder
 
 _CHUNK = {"z": 1024, "y": 16, "x": 512}
 _BLOCK_BYTES = 2**26
@@ -99,8 +100,8 @@ def _write_tiff(path: Path, scan: Scan, description: ScanDescription, progress: 
 
 
 def _depth_first(scan: Scan, rows: slice) -> Array:
-    block = scan.block(rows)
-    return np.ascontiguousarray(block.transpose(2, 0, 1), block.dtype.newbyteorder("="))
+    view = scan.block(rows).transpose(2, 0, 1)
+    return reorder(view, np.empty(view.shape, view.dtype.newbyteorder("=")))
 
 
 def _write_zarr(path: Path, scan: Scan, description: ScanDescription, progress: Progress) -> None:

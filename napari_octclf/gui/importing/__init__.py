@@ -1,1 +1,1 @@
-"""The window's parts for: importing."""
+"""Getting scans into a study, describing them, finding them again and exporting them."""

@@ -1,6 +1,5 @@
 """OME-Zarr images of versions 0.1 to 0.5, and bare Zarr arrays."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,6 @@ import numpy as np
 import zarr
 
 from napari_octclf.core.description import ScanDescription
-from napari_octclf.core.errors import OctclfError
 from napari_octclf.io.formats.tiff_tags import OWN_KEY
 from napari_octclf.io.lazy import Permuted
 from napari_octclf.io.stored import StoredArray, choose_array, damaged, length_um
@@ -30,12 +28,6 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
 
 
 def _checked(path: Path, array: Any) -> Any:
-    # A Zarr array names its own codecs, and one of those on offer unpickles.
-    if "pickle" in json.dumps(array.metadata.to_dict(), default=str).lower():
-        raise OctclfError(
-            f"{path} holds pickled Python objects, which are never loaded because they can run "
-            "code. Save the scan as a plain array of numbers."
-        )
     if array.size and not array.nchunks_initialized:
         raise damaged(path, "it has none of its chunks")
     return array

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
 import numpy as np
-from defusedxml import DefusedXmlException, ElementTree
+from defusedxml import ElementTree
 
 from napari_octclf.core.arrays import Array, LazyArray
 from napari_octclf.core.errors import OctclfError
@@ -102,13 +102,7 @@ class Header:
         size = container.size_bytes("header.xml")
         check_unpacked(path, size, _MAX_HEADER_BYTES)
         text = container.array("header.xml", (size,), np.dtype(np.uint8))[:].tobytes()
-        try:
-            root = ElementTree.fromstring(text)
-        except DefusedXmlException as error:
-            raise OctclfError(
-                f"{path} declares XML entities in its header, which ThorImage never writes and "
-                "which are not safe to expand. Export it again."
-            ) from error
+        root = ElementTree.fromstring(text)
         return cls(root, {member_key(f.text or ""): f.attrib for f in root.iter("DataFile")})
 
     def text(self, where: str) -> str:

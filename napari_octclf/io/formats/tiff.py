@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tifffile
+from defusedxml import ElementTree
 
 from napari_octclf.core.arrays import Array, LazyArray
 from napari_octclf.core.description import ScanDescription
@@ -22,6 +23,9 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
     with tifffile.TiffFile(path) as tiff:
         if tiff.is_svs or tiff.is_ndpi:
             raise OctclfError(f"{path} is a whole slide, not a scan. Add it as a slide.")
+        if tiff.is_ome:
+            # tifffile's own parser would expand entities.
+            ElementTree.fromstring(tiff.ome_metadata)
         _check_whole(path, tiff)
         number, name = _choose_series(path, tiff, wanted)
         series = tiff.series[number]

@@ -1,0 +1,182 @@
+"""Adding scans: from files and folders through a dialog, or from a manifest."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QCheckBox, QDialog, QGridLayout, QLineEdit, QPlainTextEdit
+
+from napari_octclf.core.description import ScanDescription
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.progress import Progress
+from napari_octclf.gui import dialogs
+from napari_octclf.gui.importing.files import FileList
+from napari_octclf.gui.importing.preview import DescribedFile
+from napari_octclf.gui.importing.scanners import remember_scanner
+from napari_octclf.gui.widgets import button, column, counted, label, row
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.io.formats.registry import folder_format
+from napari_octclf.jobs.importing import Imported, add_entries, import_manifest
+from napari_octclf.jobs.importing_folders import Found, find_files, find_manifest
+
+_LINES_IN_A_MESSAGE = 8
+
+
+def add_files(workspace: Workspace, paths: Sequence[Path], join_slices: bool = True) -> None:
+    """Import a manifest, or a folder that has one; ask about any other files and folders."""
+    study = workspace.session.require_study()
+
+    def look(progress: Progress) -> Imported | Found:
+        if (manifest := find_manifest(paths)) is not None:
+            return import_manifest(study, manifest, progress)
+        found = find_files(paths, join_slices, progress)
+        if found.slides and not found.scans:
+            raise OctclfError(
+                f"{found.slides[0].name} is a slide. Choose its scan in the list, and add the "
+                "slide under Align; or add scans and slides together."
+            )
+        if not found.scans:
+            raise OctclfError(f"There is no scan in {paths[0]}. Choose another folder.")
+        return found
+
+    def show(result: Imported | Found) -> None:
+        if isinstance(result, Imported):
+            _announce(workspace, result)
+        else:
+            ImportDialog(workspace, paths, result, join_slices).open()
+
+    if paths:
+        workspace.run("Adding scans", look, show, on_error=lambda error: _refuse(workspace, error))
+
+
+def _tell(workspace: Workspace, text: str) -> None:
+    """Show a message, and on a page that scrolls if it is too long for a box."""
+    lines = text.splitlines()
+    if len(lines) > _LINES_IN_A_MESSAGE:
+        page = workspace.findChild(QPlainTextEdit, "import-log") or QPlainTextEdit(
+            readOnly=True, objectName="import-log"
+        )
+        page.setPlainText(text)
+        workspace.show_page("Import", page)
+        lines[_LINES_IN_A_MESSAGE - 1 :] = ["The rest is on the Import page, behind this message."]
+    dialogs.tell(workspace, "\n\n".join(lines))
+
+
+def _refuse(workspace: Workspace, error: Exception) -> None:
+    if isinstance(error, OctclfError):
+        _tell(workspace, str(error))
+    else:
+        workspace.report(error)
+
+
+def _announce(workspace: Workspace, imported: Imported, seen: Sequence[str] = ()) -> None:
+    if imported.scan_ids[0] in workspace.session.state.scans:
+        workspace.go_to(imported.scan_ids[0])
+    workspace.say(imported.sentence)
+    if notes := [note for note in imported.notes if note not in seen]:
+        _tell(workspace, "\n".join([imported.sentence, *notes]))
+
+
+class ImportDialog(QDialog):
+    """Files of one kind share a description, which the person confirms on one of them."""
+
+    def __init__(
+        self, workspace: Workspace, paths: Sequence[Path], found: Found, join_slices: bool
+    ) -> None:
+        super().__init__(workspace)
+        self._workspace, self._paths = workspace, paths
+        self._kinds = Counter(scan.kind for scan in found.scans)
+        self._stated: dict[object, tuple[ScanDescription, str]] = {}
+        self._seen_notes: list[str] = []
+        self.setWindowTitle("Add scans")
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.files, self.described = FileList(found), DescribedFile(workspace)
+        self._scan = self.files.current
+        self.preparation = QLineEdit(placeholderText="optional, such as fresh or paraffin block")
+        self.join = QCheckBox("A folder of numbered images is one volume", checked=join_slices)
+        self._heading = label(role="heading")
+        self._add = button("Add to the study", self._confirm, primary=True)
+        self._lay_out()
+        series = any(scan.path.is_dir() and not folder_format(scan.path) for scan in found.scans)
+        self.join.setVisible(series or not join_slices)
+        self.join.clicked.connect(self._look_again)
+        self.files.table.currentCellChanged.connect(self._show_current)
+        self.described.judged.connect(self._take_description)
+        self.finished.connect(self.described.stop)
+        self._show_current()
+
+    def _lay_out(self) -> None:
+        grid = QGridLayout(self)
+        grid.setHorizontalSpacing(16)
+        grid.addWidget(self.files, 0, 0, 2, 1)
+        grid.addWidget(self._heading, 0, 1)
+        grid.addWidget(self.described, 1, 1)
+        grid.addWidget(column(self.join, row(label("Preparation"), self.preparation)), 2, 0)
+        buttons = row(None, button("Cancel", self.reject), self._add)
+        grid.addWidget(buttons, 2, 1, Qt.AlignmentFlag.AlignBottom)
+        grid.setColumnStretch(0, 6)
+        grid.setColumnStretch(1, 5)
+        grid.setRowStretch(1, 1)
+        self.resize(1150, 650)
+
+    def _look_again(self) -> None:
+        self.reject()
+        add_files(self._workspace, self._paths, self.join.isChecked())
+
+    def _show_current(self) -> None:
+        self._take_description()
+        self._scan = scan = self.files.current
+        others = self._kinds[scan.kind] - 1
+        more = f", and {counted(others, 'more file')} of its kind" if others else ""
+        self._heading.setText(scan.path.name + more)
+        stated, scanner = self._stated.get(scan.kind, (ScanDescription(), ""))
+        self.described.form.scanner.setEditText(scanner)
+        self.described.show_file(scan.path, stated)
+
+    def _take_description(self) -> None:
+        form, preview = self.described.form, self.described.preview
+        with suppress(OctclfError):
+            self._stated[self._scan.kind] = (form.value(), form.scanner.currentText())
+        self._seen_notes += preview.notes if preview is not None else ()
+        ticked = self.files.table.currentRow() in self.files.ticked()
+        self._add.setEnabled(self.described.ready or not ticked)
+
+    def _confirm(self) -> None:
+        self._take_description()
+        chosen = self.files.entries()
+        if not chosen:
+            raise OctclfError("No scan is ticked. Tick those to add, or cancel.")
+        for number, (scan, _) in zip(self.files.ticked(), chosen, strict=True):
+            if scan.kind not in self._stated:
+                self.files.table.setCurrentCell(number, 0)
+                raise OctclfError(
+                    f"{scan.path.name} is another kind of file. Check how it is read, then add."
+                )
+        entries = [
+            replace(entry, description=stated, scanner=scanner, preparation=self.preparation.text())
+            for scan, entry in chosen
+            for stated, scanner in [self._stated[scan.kind]]
+        ]
+        workspace, study = self._workspace, self._workspace.session.require_study()
+        # The dialog steps aside for the progress bar, and returns as it was if a file is refused.
+        self.hide()
+        job = workspace.run(
+            "Adding scans",
+            lambda progress: add_entries(study, entries, progress),
+            self._added,
+            on_error=self._refused,
+            on_end=lambda: job.cancelled and self.reject(),
+        )
+
+    def _added(self, imported: Imported) -> None:
+        for stated, scanner in self._stated.values():
+            remember_scanner(scanner, stated)
+        self.accept()
+        _announce(self._workspace, imported, self._seen_notes)
+
+    def _refused(self, error: Exception) -> None:
+        _refuse(self._workspace, error)
+        self.open()

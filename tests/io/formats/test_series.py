@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+import tifffile
+
+from napari_octclf.core.description import describe
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.io.scans import read_scan
+
+BSCANS = describe(axes="yzx")
+
+
+def write(folder, names, shape=(6, 8)):
+    for value, name in enumerate(names):
+        tifffile.imwrite(folder / name, np.full(shape, value, np.uint8))
+
+
+def test_natural_order_stray_files_and_gaps(tmp_path):
+    write(tmp_path, [f"P7_slice{number}.tif" for number in (1, 2, 3, 9, 10)])
+    write(tmp_path, ["overview.tif"], (3, 3))
+    for stray in ("Thumbs.db", ".DS_Store", "._P7_slice1.tif", "notes.txt"):
+        (tmp_path / stray).write_bytes(b"stray")
+    scan = read_scan(tmp_path, BSCANS)
+    assert list(scan.data[:, 0, 0]) == [0, 1, 2, 3, 4]
+    assert "between numbers 3 and 9" in scan.notes[0]
+    assert "overview.tif" in scan.notes[1]
+
+
+def test_even_steps_are_no_gap(tmp_path):
+    write(tmp_path, [f"{number}.tif" for number in (0, 5, 10, 15)])
+    assert read_scan(tmp_path, BSCANS).notes == ()
+
+
+def test_dicom_slices_go_by_their_own_numbers(tmp_path, write_dicom):
+    for name, number in enumerate((3, 1, 2)):
+        write_dicom(
+            tmp_path / f"IM{name}", np.full((6, 8), number, np.uint16), InstanceNumber=number
+        )
+    assert list(read_scan(tmp_path, BSCANS).data[:, 0, 0]) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("prefixes", [("ch1_", "ch2_"), ("left", "right")])
+def test_two_series_are_not_joined(tmp_path, prefixes):
+    write(tmp_path, [f"{prefix}{number}.tif" for prefix in prefixes for number in range(3)])
+    with pytest.raises(OctclfError, match="more than one series"):
+        read_scan(tmp_path, BSCANS)
+
+
+def test_a_slice_of_another_size_is_named(tmp_path):
+    write(tmp_path, ["1.tif", "2.tif"])
+    write(tmp_path, ["3.tif"], (6, 9))
+    with pytest.raises(OctclfError, match=r"3\.tif is 6 × 9"):
+        read_scan(tmp_path, BSCANS)
+
+
+def test_the_real_exported_series(reference_data):
+    folder = reference_data / "volumes/exported-series"
+    scan = read_scan(folder, BSCANS)
+    files = sorted(folder.iterdir(), key=lambda file: file.stem[-4:])
+    np.testing.assert_array_equal(scan.block(slice(None)), [tifffile.imread(f).T for f in files])
+    assert scan.spacing == describe().spacing
+    assert "5.41 µm" in scan.notes[0]
+    assert "gap" in scan.notes[1]

@@ -1,0 +1,146 @@
+"""What each format says about its axes and spacing."""
+
+import nibabel
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from pydicom.dataset import Dataset
+
+from napari_octclf.core.description import Spacing, describe
+from napari_octclf.core.errors import MissingInfoError, OctclfError
+from napari_octclf.io.scans import read_scan
+
+
+def test_imagej_steps_follow_the_axes_that_the_user_names(tmp_path, volume):
+    path = tmp_path / "a.tif"
+    metadata = {"axes": "ZYX", "unit": "\\u00B5m", "spacing": 0.02, "zunit": "mm"}
+    tifffile.imwrite(path, volume, imagej=True, resolution=(1 / 7, 1 / 3), metadata=metadata)
+    assert read_scan(path, describe(axes="yzx")).spacing == Spacing(y=20, z=3, x=7)
+    assert read_scan(path, describe(spacing={"x": 9})).spacing == Spacing(z=20, y=3, x=9)
+    assert "z was taken as depth" in read_scan(path).notes[0]
+
+
+def test_bscans_under_the_name_of_a_z_stack_are_not_read_as_one(tmp_path):
+    decay = np.linspace(200, 20, 64)[:, None] * (np.arange(64) > 10)[:, None]
+    bscans = np.random.default_rng(0).poisson(decay + 5, (20, 64, 40)).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "a.ome.tif", bscans, metadata={"axes": "ZYX", "PhysicalSizeZ": 9})
+    with pytest.raises(MissingInfoError, match="brightness"):
+        read_scan(tmp_path / "a.ome.tif")
+
+
+def test_ome_units(tmp_path, volume):
+    sizes = {"PhysicalSizeZ": 0.004, "PhysicalSizeZUnit": "mm", "PhysicalSizeY": 11}
+    sizes |= {"PhysicalSizeX": 500, "PhysicalSizeXUnit": "nm", "axes": "ZYX"}
+    tifffile.imwrite(tmp_path / "a.ome.tif", volume, metadata=sizes)
+    scan = read_scan(tmp_path / "a.ome.tif")
+    assert (scan.shape, scan.spacing) == ((14, 18, 10), Spacing(z=4, y=11, x=0.5))
+
+
+@pytest.mark.parametrize(
+    ("per_unit", "unit", "expected"),
+    [
+        (72, "INCH", None),
+        (300, "INCH", None),
+        (2400, "INCH", None),
+        (185, "INCH", None),
+        (118.11, "CENTIMETER", None),
+        (1, "CENTIMETER", None),
+        (2000, "NONE", None),
+        (5080, "INCH", 5),
+        (1250, "CENTIMETER", 8),
+    ],
+)
+def test_print_resolutions_are_no_spacing(tmp_path, volume, per_unit, unit, expected):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, volume[0], resolution=(per_unit, per_unit), resolutionunit=unit)
+    assert read_scan(path, describe(axes="zx")).spacing == Spacing(z=expected, x=expected)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
+def test_nifti_spacing_and_scaling_agree_with_nibabel(tmp_path, volume, name):
+    image = nibabel.Nifti1Image(volume * 0.01 - 9, np.diag([0.01, 0.02, 0.005, 1]), dtype=np.int16)
+    nibabel.save(image, tmp_path / name)
+    assert read_scan(tmp_path / name).spacing == Spacing()
+    image.header.set_xyzt_units("mm")
+    nibabel.save(image, tmp_path / name)
+    scan = read_scan(tmp_path / name)
+    assert scan.spacing == Spacing(x=10, y=20, z=5)
+    expected = nibabel.load(tmp_path / name).get_fdata().transpose(1, 0, 2)
+    np.testing.assert_allclose(scan.data, expected, atol=1e-5)
+
+
+def _group(macro, **attributes):
+    group, item = Dataset(), Dataset()
+    item.update(attributes)
+    setattr(group, macro, [item])
+    return group
+
+
+def test_dicom_tomography_is_a_stack_of_bscans(tmp_path, volume, write_dicom):
+    shared = [_group("PixelMeasuresSequence", PixelSpacing=[0.004, 0.012], SliceThickness=0.01)]
+    frames = [
+        _group("PlanePositionSequence", ImagePositionPatient=[0, number / 20, 0])
+        for number in range(len(volume))
+    ]
+    write_dicom(
+        tmp_path / "IM0001",
+        volume,
+        "1.2.840.10008.5.1.4.1.1.77.1.5.4",
+        SharedFunctionalGroupsSequence=shared,
+        PerFrameFunctionalGroupsSequence=frames,
+        RescaleSlope=0.5,
+        RescaleIntercept=-3,
+    )
+    scan = read_scan(tmp_path / "IM0001")
+    assert scan.spacing == Spacing(z=4, x=12, y=50)
+    np.testing.assert_array_equal(scan.data, volume.transpose(0, 2, 1) * 0.5 - 3)
+    assert "Doe" not in scan.description.model_dump_json() + "".join(scan.notes)
+
+
+@pytest.mark.parametrize(("applied", "optical_um"), [("YES", 6.7), ("NO", 5)])
+def test_a_catheter_scans_index_is_undone(tmp_path, volume, write_dicom, applied, optical_um):
+    said = {"EffectiveRefractiveIndex": 1.34, "RefractiveIndexApplied": applied}
+    write_dicom(tmp_path / "a.dcm", volume, ALinePixelSpacing=0.005, **said)
+    scan = read_scan(tmp_path / "a.dcm")
+    assert (scan.shape, scan.spacing) == (volume.shape, Spacing(z=optical_um))
+    assert scan.description.refractive_index == 1.34
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_ome_zarr_scales_multiply(tmp_path, volume, version):
+    units = {"t": "second", "c": None, "z": "millimeter", "y": "micrometer", "x": None}
+    multiscale = {
+        "axes": [{"name": name, "unit": unit} for name, unit in units.items()],
+        "datasets": [
+            {"path": "s0", "coordinateTransformations": [{"scale": [1, 1, 0.002, 3, 1]}, {}]}
+        ],
+        "coordinateTransformations": [{"type": "scale", "scale": [1, 1, 2, 2, 2]}],
+    }
+    said = {"multiscales": [multiscale]}
+    said = {"ome": said} if version == 3 else said
+    group = zarr.create_group(tmp_path / "a.zarr", zarr_format=version, attributes=said)
+    group.create_array("s0", data=volume[None, None])
+    scan = read_scan(tmp_path / "a.zarr")
+    assert scan.spacing == Spacing(z=4, y=6)
+    np.testing.assert_array_equal(scan.data, volume.transpose(1, 2, 0))
+
+
+def test_xml_entities_in_ome_are_refused(tmp_path, volume):
+    path = tmp_path / "a.ome.tif"
+    tifffile.imwrite(path, volume[0], metadata={"Name": "NAME"})
+    xml = tifffile.tiffcomment(path).replace("NAME", "&a;")
+    tifffile.tiffcomment(path, xml.replace("<OME", '<!DOCTYPE OME [<!ENTITY a "aa">]><OME', 1))
+    with pytest.raises(OctclfError, match=r"a\.ome\.tif.*entities"):
+        read_scan(path)
+
+
+def test_real_myoct_files(reference_data):
+    scan = read_scan(reference_data / "oct-surface/DSRecon_Slice32.tif")
+    assert (scan.shape, scan.description.scale) == ((1, 500, 354), "db")
+    assert (scan.spacing.x, scan.spacing.z) == pytest.approx((1, 1.4089), abs=1e-4)
+    assert scan.description.db_range == pytest.approx((-27.66, 23.90), abs=0.01)
+    indexed = read_scan(reference_data / "oct-surface" / scan.name, describe(refractive_index=1.33))
+    assert indexed.spacing.z / 1.33 == pytest.approx(scan.spacing.z)
+    bare = read_scan(reference_data / "oct-surface/DSOld49_Slice49.tif")
+    assert (bare.shape, bare.spacing, bare.description.scale) == ((1, 500, 291), Spacing(), None)
