@@ -1,7 +1,9 @@
 """The three libraries that read slides: OpenSlide, tifffile and Pillow."""
 
 import math
+import weakref
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -111,7 +113,8 @@ def _as_rgb(values: Array, white: float) -> Bytes:
 
 
 def _open_tiff(path: Path) -> tuple[list[Level], float | None]:
-    with tifffile.TiffFile(path) as tiff:
+    with ExitStack() as opened:
+        tiff = opened.enter_context(tifffile.TiffFile(path))
         tissue = [s for s in tiff.series if not any(w in s.name.lower() for w in _NOT_TISSUE)]
         series = max(tissue or tiff.series, key=lambda s: s.sizes["height"] * s.sizes["width"])
         page = series.keyframe
@@ -120,12 +123,23 @@ def _open_tiff(path: Path) -> tuple[list[Level], float | None]:
         pixel_um = _tiff_pixel_um(tiff, series)
         if page.photometric.name in ("PALETTE", "SEPARATED", "MINISWHITE", "CIELAB"):
             return _open_photograph(path), pixel_um
-        return _tiff_levels(path, series), pixel_um
+        levels = _tiff_levels(path, series)
+        weakref.finalize(levels[0], opened.pop_all().close)
+        return levels, pixel_um
+
+
+def _lazy(path: Path, series: Any, index: int) -> Any:
+    level = series.levels[index]
+    if level.dataoffset is not None:
+        # Uncompressed pixels may be one strip, all of which zarr would read for each crop.
+        dtype = level.dtype.newbyteorder(series.parent.byteorder)
+        return np.memmap(path, dtype, "r", level.dataoffset, level.shape)
+    import zarr
+
+    return zarr.open_array(series.aszarr(level=index), mode="r")
 
 
 def _tiff_levels(path: Path, series: Any) -> list[Level]:
-    import zarr
-
     others = [
         size for axis, size in zip(series.axes, series.shape, strict=True) if axis not in "YX"
     ]
@@ -136,7 +150,7 @@ def _tiff_levels(path: Path, series: Any) -> list[Level]:
             "Export one plane as RGB."
         )
     order = [series.axes.index("Y"), series.axes.index("X")]
-    arrays = [zarr.open_array(series.aszarr(level=n), mode="r") for n in range(len(series.levels))]
+    arrays = [_lazy(path, series, index) for index in range(len(series.levels))]
 
     def values(array: Any, rows: slice, columns: slice) -> Array:
         key = tuple({"Y": rows, "X": columns}.get(axis, slice(None)) for axis in series.axes)

@@ -17,7 +17,7 @@ Choice = Literal["best", "similarity", "affine", "spline"]
 
 # Two pairs fix a similarity, but only a third shows whether the section is mirrored.
 LEAST_PAIRS: dict[Kind, int] = {"similarity": 3, "affine": 3, "spline": 4}
-MOST_PAIRS = 500
+MOST_PAIRS = 300
 # Points that spread less than this across their line, as a share of along it, are on one line.
 _LEAST_SPREAD = 0.03
 # Below this, a slip of the mouse could pass for mirroring.
