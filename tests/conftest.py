@@ -1,10 +1,14 @@
 import os
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from napari_octclf.cli.app import main
+from napari_octclf.simulation.cohort import TINY_COHORT
+from napari_octclf.simulation.demo import make_demo
 from napari_octclf.study.study import Study
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -35,3 +39,17 @@ def octclf(capsys):
         return capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def _tiny_demo(tmp_path_factory):
+    return make_demo(
+        tmp_path_factory.mktemp("tiny") / "demo", cohort=replace(TINY_COHORT, slides=True)
+    )
+
+
+@pytest.fixture
+def tiny_study(_tiny_demo, tmp_path):
+    """Four healthy and four HGS simulated volumes with aligned slides, and one unlabelled."""
+    with Study(shutil.copytree(_tiny_demo, tmp_path / "tiny")) as opened:
+        yield opened

@@ -54,7 +54,9 @@ def summary(prediction: Prediction) -> dict[str, object]:
 def write_prediction(folder: Path, prediction: Prediction) -> dict[str, object]:
     """Write ``classes.tif``, ``probabilities.tif`` and ``prediction.json``. Returns the last."""
     write_map(folder / "classes.tif", prediction.calls, prediction.pixel_um)
-    write_map(folder / "probabilities.tif", prediction.probabilities, prediction.pixel_um, "CYX")
+    write_map(
+        folder / "probabilities.tif", prediction.probabilities, prediction.pixel_um, axes="CYX"
+    )
     content = summary(prediction)
     with writing(folder / "prediction.json") as draft:
         draft.write_text(json.dumps(content, indent=2), encoding="utf-8")
@@ -71,7 +73,7 @@ def write_ome_tiff(path: Path, prediction: Prediction) -> None:
     names = [f"{info.name} (probability{caveats})" for info in prediction.classes]
     channels = np.concatenate([prediction.probabilities, prediction.calls[None]], dtype=np.float32)
     calls = "Call (0 no tissue, k the k-th class, 255 no call)"
-    write_map(path, channels, prediction.pixel_um, "CYX", (*names, calls))
+    write_map(path, channels, prediction.pixel_um, axes="CYX", channel_names=(*names, calls))
 
 
 def slide_alignments(state: State, scan_id: int, prediction: Prediction) -> list[Alignment]:

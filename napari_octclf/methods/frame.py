@@ -90,8 +90,8 @@ class Frame(Record):
             index = " Check its refractive index too." if axis == "z" else ""
             raise NotApplicableError(
                 f"{scan.name} has a pixel spacing of {step:.3g} µm along {axis}, much coarser than "
-                f"the {wanted:.3g} µm that the model learnt from, and texture changes with spacing. "
-                f"Scan more finely, or train a model on scans like this one.{index}"
+                f"the {wanted:.3g} µm that the model learnt from, and texture changes with "
+                f"spacing. Scan more finely, or train a model on scans like this one.{index}"
             )
         if self.stride(scan.description, axis) > 1:
             return f"The scan was resampled along {axis} to the model's {wanted:.3g} µm."

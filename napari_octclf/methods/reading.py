@@ -40,8 +40,8 @@ def plane_read(method: Method, frame: Frame) -> Plane:
 class Reader(Record):
     """A method made concrete for one kind of scan.
 
-    ``window`` is (rows, columns) in the model's pixels. ``levels`` holds the training patients' mean
-    and SD, where the method's grey levels follow the cohort.
+    ``window`` is (rows, columns) in the model's pixels. ``levels`` holds the training patients'
+    mean and SD, where the method's grey levels follow the cohort.
     """
 
     method: Method

@@ -17,8 +17,8 @@ MAX_CLASSES = 254
 
 # Only a first setting, shown beside each class for the user to change.
 _REASSURING = re.compile(
-    r"^(no|0)$|^(?!.*\b(not|non)\b).*\b(healthy|normal|benign|negative|control|stroma|fat|adipose)\b"
-    r"|^(no|non|not)[ -]?(tumou?r|cancer|malignan|neoplas)"
+    r"(healthy|normal|benign)\b.*|no|0|negative|control|stroma|fat|adipose"
+    r"|(no|non|not)[ -]?(tumou?r|cancer|malignan|neoplas).*"
 )
 
 
@@ -126,7 +126,7 @@ class Edit:
             TissueClass(
                 name=_required(name, "class"),
                 colour=colour or next_colour([row.colour for row in classes if not row.exclude]),
-                suspicious=_REASSURING.search(name_key(name)) is None,
+                suspicious=_REASSURING.fullmatch(name_key(name)) is None,
             )
         )
 

@@ -91,8 +91,9 @@ class State:
     @cached_property
     def stamp(self) -> str:
         """A key of all that a validation depends on. A result with another stamp is stale."""
+        used = {region.class_id for region in self.regions.values()}
         return content_key(
-            [(tissue.id, tissue.name, tissue.suspicious) for tissue in self.diagnoses],
+            [(c.id, c.name, c.suspicious) for c in self.diagnoses if c.id in used],
             list(self.regions.values()),
             [alignment for alignment in self.alignments.values() if alignment.usable],
             [

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from napari_octclf.methods.blend import blend, decide, fit_powers, fit_threshold
+
+N = 6000
+
+
+def gaussian_classes(seed):
+    """Labels, and the true log-odds of a unit-variance measurement of them."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(N) % 2
+    evidence = 2 * labels - 1 + rng.normal(size=N)
+    return labels, np.column_stack([-evidence, evidence])
+
+
+@pytest.mark.parametrize("boldness", [0.2, 1.8])
+def test_calibration_recovers_the_true_posterior(boldness):
+    labels, truth = gaussian_classes(0)
+    stated = softmax(boldness * truth, axis=1)
+    powers = fit_powers(stated[None], labels, np.ones(N), N)
+    np.testing.assert_allclose(blend([stated], powers), softmax(truth, axis=1), atol=0.02)
+
+
+def test_independent_evidence_adds_up_and_noise_is_dropped():
+    labels, first = gaussian_classes(1)
+    noise = np.random.default_rng(3).normal(size=(N, 2))
+    held_out = softmax([first, gaussian_classes(2)[1], noise], axis=2)
+    np.testing.assert_allclose(fit_powers(held_out, labels, np.ones(N), N), [1, 1, 0], atol=0.1)
+
+
+def test_a_method_that_is_worse_than_chance_is_not_turned_round():
+    labels, truth = gaussian_classes(0)
+    wrong = softmax(-truth, axis=1)
+    calibrated = blend([wrong], fit_powers(wrong[None], labels, np.ones(N), N))
+    assert abs(calibrated - 0.5).max() < 0.05
+    assert (calibrated.argmax(axis=1) == wrong.argmax(axis=1)).all()
+
+
+def test_a_threshold_gives_its_sensitivity_on_new_cases():
+    labels, truth = gaussian_classes(0)
+    threshold = fit_threshold(softmax(truth, axis=1)[labels == 1, 1], np.ones(N // 2), 0.95)
+    calls = decide(softmax(gaussian_classes(1)[1], axis=1), np.array([False, True]), threshold)
+    assert calls[labels == 1].mean() == pytest.approx(0.95, abs=0.015)

@@ -1,0 +1,95 @@
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.study import backups
+from napari_octclf.study.database import STUDY_FILE, DamagedStudyError
+from napari_octclf.study.study import Study
+
+
+def add_patient(study, name):
+    with study.edit("Add") as edit:
+        edit.patient(name)
+
+
+def names(folder):
+    with Study(folder) as study:
+        return [patient.name for patient in study.state.patients.values()]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("max_page_count = 1", "full"), ("query_only = ON", "readonly")]
+)
+def test_an_edit_that_cannot_be_stored_is_refused_and_earlier_ones_stay(study, fault, cause):
+    add_patient(study, "A")
+    study.database.run(f"PRAGMA {fault}")
+    with pytest.raises(OctclfError, match=f"{cause}.*Nothing was changed"):
+        add_patient(study, "B" * 20_000)
+    assert len(study.state.patients) == 1
+    assert names(study.folder) == ["A"]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"",
+        lambda content: content[: len(content) // 2],
+        lambda content: b"not a study" * 500,
+        lambda content: content[:4096] + bytes(len(content) - 4096),
+        lambda content: content.replace(b'"name":"A"', b'"nome":"A"'),
+    ],
+)
+def test_a_damaged_study_is_named_and_its_last_backup_has_every_edit(tmp_path, damage):
+    with Study.create(tmp_path) as study:
+        add_patient(study, "A")
+        add_patient(study, "B")
+    file = tmp_path / STUDY_FILE
+    file.write_bytes(damage(file.read_bytes()))
+    with pytest.raises(DamagedStudyError, match=r"study\.sqlite.*backups"):
+        Study.create(tmp_path)
+    backups.restore(tmp_path, backups.list_backups(tmp_path)[0])
+    assert names(tmp_path) == ["A", "B"]
+
+
+def test_restoring_keeps_what_it_replaces_and_reaches_an_open_window(study, octclf):
+    add_patient(study, "A")
+    add_patient(study, "B")
+    octclf("backups", study.folder, "--restore", 1)
+    study.refresh()
+    assert [patient.name for patient in study.state.patients.values()] == ["A"]
+    octclf("backups", study.folder, "--restore", 1)
+    assert names(study.folder) == ["A", "B"]
+
+
+def test_only_the_newest_backups_are_kept(tmp_path):
+    for number in range(backups.KEPT + 2):
+        with Study.create(tmp_path) as study:
+            add_patient(study, str(number))
+    kept = backups.list_backups(tmp_path)
+    assert len(kept) == backups.KEPT
+    backups.restore(tmp_path, kept[0])
+    assert len(names(tmp_path)) == backups.KEPT + 2
+
+
+def test_a_newer_study_is_refused_and_left_untouched(tmp_path):
+    Study.create(tmp_path).close()
+    with closing(sqlite3.connect(tmp_path / STUDY_FILE)) as connection:
+        connection.execute("PRAGMA user_version = 2")
+    before = (tmp_path / STUDY_FILE).read_bytes()
+    with pytest.raises(OctclfError, match=r"format 2.*Update"):
+        Study(tmp_path)
+    assert (tmp_path / STUDY_FILE).read_bytes() == before
+
+
+@pytest.mark.parametrize("place", np.linspace(0, 0.99, 12))
+def test_a_cache_entry_with_a_flipped_byte_is_never_believed(study, place):
+    truth = np.arange(50.0)
+    study.cache.put("map", truth)
+    (file,) = study.cache.folder.iterdir()
+    content = bytearray(file.read_bytes())
+    content[int(place * len(content))] ^= 0x55
+    file.write_bytes(content)
+    np.testing.assert_array_equal(study.cache.fetch("map", truth.copy), truth)

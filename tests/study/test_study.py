@@ -1,0 +1,175 @@
+import getpass
+import shutil
+
+import pytest
+import shapely
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.jobs.sources import ScanHandle
+from napari_octclf.study.history import label_history
+from napari_octclf.study.records import Region, TissueClass
+from napari_octclf.study.study import Study
+from tests.textures import add_images, texture
+
+
+def tables(state):
+    names = ("classes", "patients", "specimens", "scans", "slides", "alignments", "regions")
+    return [list(getattr(state, name).items()) for name in names]
+
+
+def one_scan(study, patient="007"):
+    return add_images(study, [(patient, "Healthy", texture("Healthy", 0))])[0]
+
+
+def draw(study, scan_id, name="HGS", side=9):
+    with study.edit("Draw") as edit:
+        outline, class_id = shapely.box(0, 0, side, side), edit.tissue_class(name).id
+        return edit.put(Region(class_id=class_id, outline=outline, plane="enface", scan_id=scan_id))
+
+
+def act(study, scan_id, action, number):
+    classes, regions = study.state.diagnoses, list(study.state.regions.values())
+    if action == "draw" or not regions:
+        draw(study, scan_id, f"Class {number}", number + 2)
+        return
+    region = regions[number % len(regions)]
+    with study.edit(action) as edit:
+        if action == "delete":
+            edit.delete(region)
+        elif action == "move":
+            edit.put(region.but(outline=shapely.affinity.translate(region.outline, 0.1, 1 / 3)))
+        else:
+            edit.merge_class(study.state.classes[region.class_id], classes[number % len(classes)])
+
+
+@settings(max_examples=15)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["draw", "delete", "move", "merge"]), st.integers(0, 5)),
+        max_size=8,
+    )
+)
+def test_any_edits_are_on_disk_at_once_and_undo_and_redo_exactly(tmp_path_factory, actions):
+    with Study.create(tmp_path_factory.mktemp("edits") / "study") as study:
+        scan_id = one_scan(study)
+        states = [tables(study.state)]
+        for action, number in actions:
+            act(study, scan_id, action, number)
+            states += [tables(study.state)] * (tables(study.state) != states[-1])
+        with Study(study.folder) as other:
+            for earlier in states[-2::-1]:
+                study.undo()
+                other.refresh()
+                assert tables(other.state) == tables(study.state) == earlier
+            for _ in states[1:]:
+                study.redo()
+            other.refresh()
+            assert tables(other.state) == states[-1]
+
+
+def test_an_edit_that_fails_changes_nothing(study):
+    def half_done():
+        with study.edit("Add") as edit:
+            edit.patient("A")
+            edit.tissue_class("  ")
+
+    with pytest.raises(OctclfError, match="needs a name"):
+        half_done()
+    assert not study.state.patients
+    assert not Study(study.folder).state.patients
+
+
+def test_names_are_text_and_one_spelling_is_one_class(study):
+    nasty = "x'); DROP TABLE regions; --"
+    with study.edit("Add") as edit:
+        assert edit.tissue_class("HGS") == edit.tissue_class(" hgs ")
+        edit.patient(nasty)
+        with pytest.raises(OctclfError, match="Merge"):
+            edit.rename_class(edit.tissue_class("Other"), "hGs")
+    assert [p.name for p in Study(study.folder).state.patients.values()] == [nasty]
+
+
+@pytest.mark.parametrize(
+    ("name", "suspicious"),
+    [
+        *[(name, False) for name in ("Healthy tube", "NO", "benign", "Non-tumour", "No cancer")],
+        *[(name, True) for name in ("HGS", "abnormal", "Not normal", "Nodule", "Tumour stroma")],
+        ("Triple-negative carcinoma", True),
+    ],
+)
+def test_only_plainly_harmless_names_start_as_not_suspicious(study, name, suspicious):
+    with study.edit("Add") as edit:
+        assert edit.tissue_class(name).suspicious is suspicious
+
+
+def test_removing_a_patient_takes_their_regions_and_undo_brings_them_back(study):
+    one_scan(study)
+    before = tables(study.state)
+    with study.edit("Remove") as edit:
+        edit.delete(study.state.patients[1])
+    assert not study.state.scans
+    assert not study.state.regions
+    study.undo()
+    assert tables(Study(study.folder).state) == before
+
+
+def test_two_windows_keep_both_edits_and_neither_undoes_the_others(study):
+    scan_id = one_scan(study)
+    with Study(study.folder) as other:
+        mine, theirs = draw(study, scan_id), draw(other, scan_id, "CC")
+        assert mine.id != theirs.id
+        with other.edit("Relabel") as edit:
+            edit.put(mine.but(class_id=theirs.class_id))
+        with pytest.raises(OctclfError, match="another window"):
+            study.undo()
+    assert study.state.regions[mine.id].class_id == theirs.class_id
+
+
+def test_undo_never_orphans_what_another_window_added(study):
+    scan_id = one_scan(study)
+    with Study(study.folder) as other:
+        theirs = draw(other, scan_id)
+    with pytest.raises(OctclfError, match="depends on it"):
+        study.undo()
+    assert theirs.id in Study(study.folder).state.regions
+
+
+@pytest.mark.parametrize("with_its_scans", [True, False])
+def test_a_moved_study_finds_its_scans(tmp_path, with_its_scans):
+    with Study.create(tmp_path / "lab" / "study") as study:
+        scan_id = one_scan(study)
+    moved = shutil.move(tmp_path / ("lab" if with_its_scans else "lab/study"), tmp_path / "é new")
+    with Study(moved / "study" if with_its_scans else moved) as study:
+        image = ScanHandle.of(study, study.state.scans[scan_id]).open().image()
+    assert (image[..., 0] == texture("Healthy", 0)).all()
+
+
+def test_the_history_says_who_changed_which_label(study):
+    region = draw(study, one_scan(study))
+    with study.edit("Relabel") as edit:
+        edit.put(region.but(class_id=edit.tissue_class("CC").id))
+    with study.edit("Remove") as edit:
+        edit.delete(study.state.patients[1])
+    own = [change for change in label_history(study) if change.region_id == region.id]
+    assert [(c.action, c.before, c.after) for c in own] == [
+        ("Remove", "CC", None),
+        ("Relabel", "HGS", "CC"),
+        ("Draw", None, "HGS"),
+    ]
+    assert {(c.author, c.patient) for c in own} == {(getpass.getuser(), "007")}
+
+
+def test_the_stamp_follows_labels_and_not_colours(study):
+    region = draw(study, one_scan(study))
+    stamp = study.state.stamp
+    with study.edit("Recolour") as edit:
+        edit.put(edit.rows(TissueClass)[region.class_id].but(colour="#123456"))
+        edit.tissue_class("Not used yet")
+    assert study.state.stamp == stamp
+    with study.edit("Relabel") as edit:
+        edit.put(region.but(class_id=edit.tissue_class("Healthy").id))
+    assert study.state.stamp != stamp
+    study.undo()
+    assert study.state.stamp == stamp
