@@ -1,4 +1,4 @@
-"""Simulated slabs with a known surface and scattering coefficient, written from the formulas alone."""
+"""Simulated slabs with a known surface and scattering coefficient, from the formulas alone."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def tilted(rows, columns, top=30.0, rise=25.0):
 
 
 def mean_signal(surface, depth, mu_per_mm=5.0, step_um=5.0, snr_db=35.0, optics=None):
-    """Return the (y, x, z) mean intensity over a noise floor of 1; no tissue where surface is NaN."""
+    """Return the (y, x, z) mean intensity over a noise floor of 1. A NaN surface is a hole."""
     path_um = np.arange(depth, dtype=np.float32) * step_um
     top_um = (surface[..., None] * step_um).astype(np.float32)
     inside_um = (path_um - top_um) / INDEX

@@ -97,7 +97,10 @@ def maps(
         print_json({"files": files, "left_out": written.left_out, "notes": written.notes})
     else:
         print("\n".join(files))
-        print_notes((*written.left_out, *written.notes))
+        print_notes((*written.notes, *written.left_out))
+        if written.missing:
+            flags = ", ".join(f"--{field.replace('_', '-')}" for field in written.missing)
+            print_notes([f"The options for that are: {flags}."])
 
 
 COMMANDS = (maps,)

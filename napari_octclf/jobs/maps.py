@@ -21,10 +21,14 @@ _ATTENUATION = AttenuationSettings()
 
 @dataclass(frozen=True)
 class WrittenMaps:
-    """The files written, why any other was left out, and what was assumed about the scan."""
+    """The files written, why any other was left out, and what was assumed about the scan.
+
+    ``missing`` names the fields of the scan's description that a map was left out for.
+    """
 
     files: tuple[Path, ...]
     left_out: tuple[str, ...]
+    missing: tuple[str, ...]
     notes: tuple[str, ...]
 
 
@@ -46,18 +50,20 @@ def write_maps(
     if folder.exists() and not folder.is_dir():
         raise OctclfError(f"{folder} is a file. Name a folder for the maps.")
     files, left_out = [], []
+    missing: tuple[str, ...] = ()
     for name, step in progress.steps(list(makers)):
         path = folder / name
         try:
             array = makers[name](step)
         except (MissingInfoError, NotApplicableError) as reason:
+            missing += reason.fields if isinstance(reason, MissingInfoError) else ()
             stale = f" The {name} in that folder is from an earlier run." if path.exists() else ""
             left_out.append(f"{name} is left out. {reason}{stale}")
         else:
             write_map(path, array, plane_pixel_um(scan.description, Plane.ENFACE))
             files.append(path)
     notes = (*scan.notes, *prepared.notes, *prepared.findings(multilayer.depth_um))
-    return WrittenMaps(tuple(files), tuple(left_out), notes)
+    return WrittenMaps(tuple(files), tuple(left_out), missing, notes)
 
 
 def _surface(prepared: PreparedScan, progress: Progress) -> Array:

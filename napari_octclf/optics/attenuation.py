@@ -143,6 +143,9 @@ class BeerModel:
         first = self.starts[ys, xs] + self.skips[ys, xs]
         runs = self._runs(ys, xs, first) * usable[..., None]
         local, typical = (_box_mean(runs, usable, box)[inner] for box in (own, wide))
+        speckle = (self.run * own[0] * own[1]) ** -0.5
+        # Beside brighter tissue the wider average would lead the fit down into the noise.
+        typical = np.minimum(typical, local * (1 + 4 * speckle))
         samples = first[inner][..., None].astype(np.float32) + self.centres
         clear = np.maximum(1 - self.noise / np.maximum(typical, 1e-30), 1e-3)
         runs_db = 10 * np.log10(np.maximum(local * clear, 1e-30))
@@ -151,9 +154,8 @@ class BeerModel:
             rolloff, focus = self.gains_db(samples, self.starts[rows, columns][..., None])
             runs_db -= rolloff + focus
             weights *= focus > _OUT_OF_FOCUS_DB
-        speckle_db = DB_PER_NEPER / 2 / np.sqrt(self.run * own[0] * own[1])
         depths_mm = self.centres * np.float32(self.step_um / 1000)
-        return _fit_lines(depths_mm, runs_db, weights, _POOR_FIT_DB + 1.5 * speckle_db)
+        return _fit_lines(depths_mm, runs_db, weights, _POOR_FIT_DB + 0.75 * DB_PER_NEPER * speckle)
 
     def _runs(self, rows: slice, columns: slice, first: Ints) -> Floats:
         """Return the mean intensity of each run of depth."""
@@ -186,7 +188,7 @@ def _box_mean(runs: Floats, usable: Mask, box: tuple[int, int]) -> Floats:
 
     Shifted copies are added, since a running sum would lose a faint run beside a bright one.
     """
-    total = np.concatenate([runs, usable[..., None]], axis=2)
+    total: Floats = np.concatenate([runs, usable[..., None]], axis=2)
     for axis, size in enumerate(box):
         lines = np.moveaxis(total, axis, 0)
         summed = lines.copy(order="K")

@@ -46,10 +46,10 @@ def without_lines(lines: Bytes, thickness: int) -> Bytes:
     return lines
 
 
-def measure_contrast(lines: Bytes, zero_is_missing: bool) -> Contrast:
+def measure_contrast(lines: Bytes, has_gaps: bool) -> Contrast:
     """Measure a scan's contrast on its averaged A-lines."""
     some = lines[:: max(1, len(lines) // 16)]
-    measured = some[some > 0] if zero_is_missing and some.any() else some
+    measured = some[some > 0] if has_gaps and some.any() else some
     peaks = without_lines(some, THIN + 2).max(axis=2)
     steps = np.abs(np.diff(some.astype(np.int16), axis=1))
     return Contrast(
@@ -69,7 +69,9 @@ def edge_scores(lines: Bytes, contrast: Contrast) -> Floats:
     body = total[..., _OVERHEAD + 1 : _OVERHEAD + 1 + depth]
     body += (0.85 * filled).take(without_lines(lines, THICK))
     body += (0.15 * filled).take(without_lines(lines, THIN))
-    np.cumsum(total[..., _OVERHEAD:], axis=2, out=total[..., _OVERHEAD:])
+    # What is bright at the first sample may well be bright above it too.
+    total[..., _OVERHEAD - _LONG + 1 : _OVERHEAD + 1] = 0.35 * body[..., :1]
+    np.cumsum(total[..., _OVERHEAD - _LONG :], axis=2, out=total[..., _OVERHEAD - _LONG :])
 
     def down_to(offset: int) -> Floats:
         return total[..., _OVERHEAD + offset : _OVERHEAD + offset + depth]

@@ -71,7 +71,9 @@ class Levels:
     grey
         From codes to the fixed grey scale.
     zero_is_missing
-        Whether the lowest value marks where nothing was measured, and not darkness.
+        Whether a value of 0 in the file marks where nothing was measured.
+    has_gaps
+        Whether code 0 marks where nothing was measured, and not darkness.
     """
 
     logarithm: bool
@@ -79,15 +81,17 @@ class Levels:
     db: Linear | None
     grey: Linear
     zero_is_missing: bool
+    has_gaps: bool
 
     def encode(self, values: Array) -> Bytes:
         """Return the codes of some of the file's values, in the same memory order."""
-        return self.code.to_bytes(_log10(values) if self.logarithm else values)
+        codes = self.code.to_bytes(_log10(values) if self.logarithm else values)
+        return codes * (values != 0) if self.zero_is_missing else codes
 
 
 def _log10(values: Array) -> Floats:
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        return np.log10(values, dtype=np.float32)  # type: ignore[no-any-return]
+        return np.log10(values, dtype=np.float32)
 
 
 def to_decibels(description: ScanDescription, dtype: np.dtype[np.generic]) -> Linear | None:
@@ -106,7 +110,8 @@ def measure_levels(sample: Array, description: ScanDescription) -> Levels:
     """Settle a scan's levels from its description and a sample of its values."""
     logarithm = description.scale in _DB_PER_DECADE
     to_db = to_decibels(description, sample.dtype)
-    missing = _zero_is_missing(sample) and not logarithm
+    missing = _zero_is_missing(sample, measured=to_db is not None)
+    gaps = missing or bool(np.isnan(sample).any())
     values = sample[sample != 0] if missing else sample.ravel()
     values = _log10(values) if logarithm else values.astype(np.float32)
     values = values[np.isfinite(values)]
@@ -117,19 +122,22 @@ def measure_levels(sample: Array, description: ScanDescription) -> Levels:
     if to_db is None:
         top = top if top > low else max(float(values.max()), low + 1)
         code = Linear() if own_codes else Linear.stretching(low, top)
-        return Levels(False, code, None, Linear(), missing)
+        return Levels(False, code, None, Linear(), missing, gaps)
     top_db = to_db.gain * top + to_db.offset
     lowest_db = top_db + _HEADROOM_DB - 255 * _DB_PER_CODE
     db = to_db if own_codes else Linear(_DB_PER_CODE, lowest_db)
     code = Linear() if own_codes else to_db.then(Linear(1 / db.gain, -db.offset / db.gain))
     grey = db.then(Linear.stretching(top_db - GREY_SPAN_DB, top_db))
-    return Levels(logarithm, code, db, grey, missing)
+    return Levels(logarithm, code, db, grey, missing, gaps)
 
 
-def _zero_is_missing(sample: Array) -> bool:
-    """Tell padding from clipped darkness: real noise near zero leaves no gap above it."""
-    measured = sample[sample > 0]
-    if measured.size in (0, sample.size) or (sample < 0).any():
+def _zero_is_missing(sample: Array, measured: bool) -> bool:
+    """Tell padding from clipped darkness, which leaves no gap in the histogram above it."""
+    if measured and sample.dtype.kind == "f":
+        # A floating-point measurement is hardly ever exactly 0.
+        return bool(0.01 < np.mean(sample == 0) < 1 and np.any(sample[np.isfinite(sample)] % 1))
+    positive = sample[(sample > 0) & np.isfinite(sample)]
+    if positive.size == 0 or sample.min() != 0:
         return False
-    low, middle, high = np.quantile(measured.astype(np.float32), [0.005, 0.5, ROBUST_MAXIMUM])
+    low, middle, high = np.quantile(positive.astype(np.float32), [0.005, 0.5, ROBUST_MAXIMUM])
     return bool(low > 0.25 * middle and high > 1.1 * middle)

@@ -172,10 +172,10 @@ def _describe(
         top = fallen = 0
         while fallen == top and top < count:
             for step in range(_LANES):
-                z = np.uint64(top + step)
-                fit = first + mean + c1 * bases[k, 1, z] + c2 * bases[k, 2, z]
-                fit += c3 * bases[k, 3, z] + c4 * bases[k, 4, z] + c5 * bases[k, 5, z]
-                values[z] = fit + c6 * bases[k, 6, z] + c7 * bases[k, 7, z]
+                j = np.uint64(top + step)
+                fit = first + mean + c1 * bases[k, 1, j] + c2 * bases[k, 2, j]
+                fit += c3 * bases[k, 3, j] + c4 * bases[k, 4, j] + c5 * bases[k, 5, j]
+                values[j] = fit + c6 * bases[k, 6, j] + c7 * bases[k, 7, j]
             level = min(gain * values[0] + drop, values[0])
             top += _LANES
             while fallen < top and values[np.uint64(fallen)] >= level:

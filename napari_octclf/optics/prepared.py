@@ -33,7 +33,7 @@ from napari_octclf.optics.system import require_calibration
 from napari_octclf.optics.volume import ALL, CodedVolume, first_samples
 
 # Raise it whenever a map's values change, so that stored ones are not reused.
-REVISION = 4
+REVISION = 6
 # Where the depth spacing is unknown, a depth in µm is read at this many µm to a sample.
 NOMINAL_STEP_UM = 5.0
 
@@ -63,19 +63,25 @@ class PreparedScan:
         self.volume = CodedVolume(scan)
         self._store = store
         self._standard = Linear()
-        self._arrays: dict[str, Array] = {}
-        self._locks: dict[str, threading.Lock] = {}
+        self._model: BeerModel | None = None
+        self._arrays: dict[tuple[str, str], Array] = {}
+        self._locks: dict[tuple[str, str], threading.Lock] = {}
 
     def _remember(
-        self, compute: Callable[[], Array], progress: Progress, *key: object, stored: bool = True
+        self,
+        compute: Callable[[], Array],
+        progress: Progress,
+        kind: str,
+        *key: object,
+        stored: bool = True,
     ) -> Array:
-        name = content_key(REVISION, *key)
+        name = (kind, content_key(REVISION, kind, *key))
         lock = self._locks.setdefault(name, threading.Lock())
         while not lock.acquire(timeout=0.1):
             progress.check()
         try:
             if name not in self._arrays:
-                array = self._store.fetch(name, compute) if self._store and stored else compute()
+                array = self._store.fetch(name[1], compute) if self._store and stored else compute()
                 array.flags.writeable = False
                 self._arrays[name] = array
             return self._arrays[name]
@@ -146,15 +152,19 @@ class PreparedScan:
     def with_corrections(self, corrections: Corrections) -> Self:
         """Return this scan with other corrections, without detecting anything again."""
         other = copy.copy(self)
-        other.corrections = corrections
-        detected = content_key(REVISION, "surface")
+        other.corrections, other._model = corrections, None
+        # Brush strokes alone leave the surface, and all that rests on it, as it was.
+        moved = corrections.surface != self.corrections.surface
         other._arrays = {
-            key: array for key, array in self._arrays.copy().items() if key == detected
+            key: array
+            for key, array in self._arrays.copy().items()
+            if key[0] == "surface" or not (moved or key[0] in ("painted", "attenuation"))
         }
         return other
 
     def level_moments(self, progress: Progress = SILENT) -> tuple[float, float]:
         """Return the mean and variance of the tissue's values on the fixed grey scale."""
+        picture: Array
         if self.scan.plane is not None:
             picture, mask = self._picture(Linear()), self.image_tissue(progress)
         else:
@@ -337,10 +347,13 @@ class PreparedScan:
     ) -> BeerModel:
         """Return what fits Beer's law to this scan's A-lines."""
         require_calibration(self.scan)
+        if (model := self._model) is not None and model.settings == settings:
+            return model
         mask = self.tissue(progress.part(0, 0.8)) & np.isfinite(self.surface(progress))
         starts = self._starts(progress)
         layer = self.epithelium(progress.part(0.8, 1)) if settings.epithelium else 0 * starts
-        return BeerModel(self.volume, starts, layer, mask, settings)
+        self._model = model = BeerModel(self.volume, starts, layer, mask, settings)
+        return model
 
     def aline(
         self,

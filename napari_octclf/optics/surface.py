@@ -52,7 +52,7 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Floats:
     )
     if box[0] == 1:
         lines = ndimage.uniform_filter1d(lines, 3, axis=1)
-    contrast = measure_contrast(lines, volume.levels.zero_is_missing)
+    contrast = measure_contrast(lines, volume.levels.has_gaps)
     trace = _trace(lines, contrast, progress.part(0.4, 0.75))
     # A faint top layer counts where there is clear tissue beneath it.
     clear = max(0.2 * contrast.span, 3 * contrast.noise)
@@ -78,7 +78,7 @@ def _trace(lines: Bytes, contrast: Contrast, progress: Progress) -> _Trace:
     )
     depth = np.concatenate(paths)
     # A B-scan that strays from its neighbours takes their depth.
-    typical = ndimage.median_filter(depth, (5, 1), mode="mirror")
+    typical = ndimage.median_filter(depth, (5, 1), mode="nearest")
     depth = np.where(np.abs(depth - typical) > _BAND, typical, depth)
     around = np.concatenate([runs_from(lines[rows], depth[rows] - 12, 112) for rows in parts])
     above, below = around[..., :11], around[..., 12:]
@@ -112,7 +112,7 @@ def _place_edge(band: Bytes, guide: Ints, floor: float, level: Floats) -> Ints:
         votes[offset, guide + offset < _BAND] = -1
     for z in range(len(votes) - 2, -1, -1):
         votes[z] += votes[z + 1]
-    return guide - _BAND + best_paths(np.moveaxis(votes, 0, 2), 0.3)
+    return guide - _BAND + best_paths(np.moveaxis(votes, 0, 2), 0.5)
 
 
 def spread(coarse: Array, box: tuple[int, int], rows: slice, shape: tuple[int, ...]) -> Floats:

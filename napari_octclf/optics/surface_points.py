@@ -1,8 +1,8 @@
 """A detected surface, corrected by the points that a person clicked.
 
 Near a click the shortest path is found again, within a corridor that is closed at the click and
-widens away from it. Clicks on one B-scan that lie near each other are joined, and the correction
-carries on into the neighbouring B-scans.
+widens away from it. Clicks on one B-scan that lie near each other are joined. The correction
+carries on, into the neighbouring B-scans too, until the detected surface is right again.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import ndimage
 
-from napari_octclf.core.arrays import Floats
+from napari_octclf.core.arrays import Floats, Mask
 from napari_octclf.core.corrections import SurfacePoint
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.optics.paths import best_paths
@@ -18,7 +18,7 @@ from napari_octclf.optics.volume import CodedVolume, first_samples
 
 # A click acts this far, as a share of the B-scan's width.
 _REACH = 1 / 6
-_WIDENING = 0.25
+_WIDENING = 0.35
 _RIGHT_PX = 4
 
 
@@ -35,16 +35,15 @@ def corrected_surface(
     target = np.full(detected.shape, np.nan, np.float32)
     distance = np.full(detected.shape, np.inf, np.float32)
     for y, xs, zs in _strokes(points, volume.shape, 2 * reach):
-        box = np.s_[
-            max(y - reach, 0) : y + reach + 1,
-            max(round(xs[0]) - reach, 0) : round(xs[-1]) + reach + 1,
-        ]
+        left, right = max(int(xs[0]) - reach, 0), int(xs[-1]) + reach + 1
+        box = np.s_[max(y - reach, 0) : y + reach + 1, left:right]
         rows, x = np.arange(count)[box[0], None], np.arange(width)[box[1]]
-        # The specimen's tilt from one B-scan to the next carries the clicks with it.
+        # Beyond the clicks, the line through them follows the specimen's tilt.
         tilt = np.median(filled[box[0]] - filled[y], axis=1, keepdims=True)
-        line = np.interp(x, xs, zs) + tilt
+        slope = np.median(filled[y, np.minimum(x + 4, width - 1)] - filled[y, (x - 4).clip(0)]) / 8
+        line = np.interp(x, xs, zs) + slope * (x - x.clip(xs[0], xs[-1])) + tilt
         away = np.hypot(rows - y, np.abs(x[:, None] - xs).min(axis=1))
-        nearer = (away < distance[box]) & (away <= reach)
+        nearer = _fault(detected[box] - line, away) & (away < distance[box])
         target[box][nearer], distance[box][nearer] = line[nearer], away[nearer]
     surface = detected.copy()
     for y, _ in progress.steps(np.flatnonzero(np.isfinite(target).any(axis=1)).tolist()):
@@ -52,6 +51,17 @@ def corrected_surface(
         aim = target[y].clip(0, depth - 1)
         surface[y, near] = _retrace(volume, y, detected[y], aim, distance[y])
     return surface
+
+
+def _fault(error: Floats, away: Floats) -> Mask:
+    """Return the clicked A-lines, and those that join them and are wrong in the same way."""
+    clicked = away == 0
+    fault: Mask = clicked.copy()
+    least = _RIGHT_PX / 2 + 0.1 * away
+    for wrong in (error > least, error < -least, np.isnan(error)):
+        parts, _ = ndimage.label(wrong)
+        fault |= np.isin(parts, parts[clicked & wrong])
+    return fault
 
 
 def _strokes(
@@ -80,6 +90,4 @@ def _retrace(
     rise = ndimage.correlate1d(ndimage.uniform_filter1d(codes, 5, axis=0), [-1] * 4 + [1] * 4)
     off = np.abs(top + np.arange(codes.shape[1]) - target[:, None])
     scores = rise / max(rise.max(), 1) - 0.005 * off - 100 * (off > corridor[:, None])
-    path = top + best_paths(scores[None], 0.03)[0]
-    already_right = np.abs(detected - target) <= corridor
-    return np.where(already_right, detected, path).astype(np.float32)
+    return top + best_paths(scores[None], 0.03).ravel().astype(np.float32)

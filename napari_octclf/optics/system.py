@@ -21,18 +21,18 @@ def require_calibration(scan: Scan) -> None:
         )
     description, wanted = scan.description, {}
     if description.spacing.z is None:
-        wanted["spacing"] = "depth spacing (--spacing z=…)"
+        wanted["spacing"] = "depth spacing"
     if description.refractive_index is None:
-        wanted["refractive_index"] = "refractive index (--refractive-index)"
+        wanted["refractive_index"] = "refractive index"
     if to_decibels(description, scan.data.dtype) is None:
         if description.scale == "db":
-            wanted["db_range"] = "dB of the lowest and highest grey level (--db-range)"
+            wanted["db_range"] = "dB range"
         else:
-            wanted["scale"] = "intensity scale (--scale)"
+            wanted["scale"] = "intensity scale"
     if wanted:
         raise MissingInfoError(
             f"Scattering in mm⁻¹ needs more about {scan.name}. "
-            f"State its {', '.join(wanted.values())}.",
+            f"State its {' and '.join(wanted.values())}.",
             tuple(wanted),
         )
 
@@ -61,7 +61,7 @@ def noise_floor(volume: CodedVolume, table: Floats) -> float:
     cells = codes[:, : width // wide * wide, : depth // deep * deep]
     cells = cells.reshape(count, width // wide, wide, depth // deep, deep)
     means = table[cells].mean(axis=(2, 4))
-    if volume.levels.zero_is_missing:
+    if volume.levels.has_gaps:
         means = means[(cells == 0).mean(axis=(2, 4)) < 0.1]
     if not means.size:
         return 0.0
@@ -87,6 +87,14 @@ def focus_db(optics: SystemOptics, path_um: Array, surface_um: Array, index: flo
         return np.zeros(path_um.shape, np.float32)
     from_focus = (path_um - surface_um) / index - index * (optics.focus_um - surface_um)
     return _confocal_db(from_focus / (2 * index * optics.rayleigh_um)).astype(np.float32)
+
+
+def mirror_db(optics: SystemOptics, path_um: Array) -> Floats:
+    """Return the signal of a mirror in air at some depths, by roll-off and focus together."""
+    if optics.focus_um is None or optics.rayleigh_um is None:
+        return rolloff_db(optics, path_um)
+    defocus = _confocal_db((path_um - optics.focus_um) / optics.rayleigh_um)
+    return rolloff_db(optics, path_um) + defocus
 
 
 def _confocal_db(rayleigh_lengths: Array) -> Floats:

@@ -25,6 +25,8 @@ _STAINED = 12
 _EDGE_PX = 4
 # Over the 100 µm that the mask reads, this is a scattering coefficient of 1 per mm.
 _CLEAR_FALL_DB = 0.87
+# Without a scale, tissue is taken to stand this far above the noise, for that test alone.
+_USUAL_SPAN_DB = 35.0
 MASK_DEPTH_UM = 100.0
 
 Clear = Callable[[Mask], bool]
@@ -74,7 +76,7 @@ def bright_tissue(
         above = np.sqrt(above)
     bright = above > threshold_otsu(above)
     if bright.all() or not bright.any():
-        return above > 0
+        return np.greater(above, 0)
     dark, light = np.median(above[~bright]), np.median(above[bright])
     if clear and dark < 0.8 * light and _rim_share(~bright) > 0.6 and clear(~bright):
         return tidy(above > min((dark + light) / 2, dark + 0.15 * light), radius)
@@ -114,7 +116,8 @@ def bscan_tissue(image: Bytes, surface: Floats, contrast: Contrast) -> Mask:
     last = np.where(bright, depth, 0).max(axis=0)
     # A vessel's shadow does not end the tissue beneath it.
     last = ndimage.grey_closing(last, 25)
-    return (depth >= surface - _EDGE_PX) & (depth <= np.fmax(last, surface + THICK))
+    band: Mask = (depth >= surface - _EDGE_PX) & (depth <= np.fmax(last, surface + THICK))
+    return band
 
 
 def find_tissue(
@@ -132,7 +135,7 @@ def find_tissue(
     if scan.plane is Plane.ENFACE:
         image = levels.grey.to_bytes(volume.read(ALL)[..., 0])
         return bright_tissue(image, 0, radius, levels.db is not None)
-    contrast = measure_contrast(binned(volume.sample, 1, 8), levels.zero_is_missing)
+    contrast = measure_contrast(binned(volume.sample, 1, 8), levels.has_gaps)
     inside = not np.any(surface)
     if scan.plane is Plane.BSCAN:
         image = volume.sample[0].T
@@ -145,18 +148,21 @@ def find_tissue(
 
     found, top = np.isfinite(surface), volume.gather(mean_below, progress, "Finding the tissue")
     floor = 0.0 if inside and levels.db is None else contrast.floor
-    clear = None if inside or levels.db is None else partial(_is_clear, volume, starts, depth)
+    db_per_code = levels.db.gain if levels.db else _USUAL_SPAN_DB / contrast.span
+    clear = None if inside else partial(_is_clear, volume, starts, depth, db_per_code)
     return found & bright_tissue(np.where(found, top, floor), floor, radius, not inside, clear)
 
 
-def _is_clear(volume: CodedVolume, starts: Ints, depth: int, where: Mask) -> bool:
+def _is_clear(
+    volume: CodedVolume, starts: Ints, depth: int, db_per_code: float, where: Mask
+) -> bool:
     """Tell whether the signal hardly falls below the surface, as in paraffin and in no stroma."""
     rows = slice(None, None, max(1, len(starts) // 16))
     runs = volume.flattened(rows, starts[rows], 3 * depth)[where[rows]]
-    if not runs.size or volume.levels.db is None:
+    if not runs.size:
         return False
     fall = np.mean(runs[:, depth : 2 * depth]) - np.mean(runs[:, 2 * depth :])
-    return bool(fall * volume.levels.db.gain < _CLEAR_FALL_DB)
+    return bool(fall * db_per_code < _CLEAR_FALL_DB)
 
 
 def painted(mask: Mask, strokes: tuple[BrushStroke, ...]) -> Mask:

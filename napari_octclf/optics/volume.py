@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -14,7 +13,7 @@ from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import Scan
 from napari_octclf.optics.levels import Levels, measure_levels
 
-R = TypeVar("R")
+Word = np.uint64
 
 ALL = slice(None)
 BLOCK_VOXELS = 2**23
@@ -117,16 +116,16 @@ def transposed(planes: Bytes) -> Bytes:
 
 
 @kernel
-def _swap(upper: np.uint64, lower: np.uint64, bits: int, mask: int) -> tuple[np.uint64, np.uint64]:
-    moved = ((upper >> np.uint64(bits)) ^ lower) & np.uint64(mask)
-    return upper ^ (moved << np.uint64(bits)), lower ^ moved
+def _swap(upper: Word, lower: Word, bits: Word, mask: Word) -> tuple[Word, Word]:
+    moved = ((upper >> bits) ^ lower) & mask
+    return upper ^ (moved << bits), lower ^ moved
 
 
 @kernel
 def _transpose_tiles(source: Array, target: Array) -> None:
     """Transpose 8×8 tiles of bytes, each held in eight 64-bit words."""
-    ones, twos, fours = np.int64(0x00FF00FF00FF00FF), np.int64(0x0000FFFF0000FFFF), 0xFFFFFFFF
-    one, two, four = np.int64(8), np.int64(16), np.int64(32)
+    ones, twos, fours = Word(0x00FF00FF00FF00FF), Word(0x0000FFFF0000FFFF), Word(0xFFFFFFFF)
+    one, two, four = Word(8), Word(16), Word(32)
     for i in range(target.shape[1]):
         for j in range(source.shape[1]):
             z, x = 8 * i, 8 * j
@@ -138,20 +137,21 @@ def _transpose_tiles(source: Array, target: Array) -> None:
             b, d = _swap(b, d, two, twos)
             e, g = _swap(e, g, two, twos)
             f, h = _swap(f, h, two, twos)
-            target[x, i], target[x + 4, i] = _swap(a, e, four, np.int64(fours))
-            target[x + 1, i], target[x + 5, i] = _swap(b, f, four, np.int64(fours))
-            target[x + 2, i], target[x + 6, i] = _swap(c, g, four, np.int64(fours))
-            target[x + 3, i], target[x + 7, i] = _swap(d, h, four, np.int64(fours))
+            target[x, i], target[x + 4, i] = _swap(a, e, four, fours)
+            target[x + 1, i], target[x + 5, i] = _swap(b, f, four, fours)
+            target[x + 2, i], target[x + 6, i] = _swap(c, g, four, fours)
+            target[x + 3, i], target[x + 7, i] = _swap(d, h, four, fours)
 
 
 def binned(codes: Bytes, rows: int, columns: int) -> Bytes:
     """Return the mean A-line of each box of so many. A box at the edge repeats its last line."""
+    sums: Array = codes
     for axis, size in enumerate((rows, columns)):
-        lines = np.moveaxis(codes, axis, 0)
+        lines = np.moveaxis(sums, axis, 0)
         total = lines[::size].astype(np.uint16)
         for offset in range(1, size):
             part = lines[offset::size]
             total[: len(part)] += part
             total[len(part) :] += lines[-1]
-        codes = np.moveaxis(total, 0, axis)
-    return ((codes + rows * columns // 2) // (rows * columns)).astype(np.uint8)
+        sums = np.moveaxis(total, 0, axis)
+    return ((sums + rows * columns // 2) // (rows * columns)).astype(np.uint8)

@@ -9,7 +9,6 @@ from scipy import ndimage
 from benchmarks.phantoms import as_scan, exported, mean_signal, speckled_db, tilted
 from benchmarks.surface import hits_within
 from napari_octclf.core.corrections import Corrections, SurfacePoint
-from napari_octclf.core.scan import Scan
 from napari_octclf.optics.paths import best_paths
 from napari_octclf.optics.prepared import PreparedScan
 
@@ -58,6 +57,11 @@ def test_streaks_of_glare_do_not_lift_the_surface():
     assert share_right(found(signal), TRUTH) > 0.95
 
 
+@pytest.mark.parametrize("mu", [2, 14])
+def test_a_scan_that_was_cropped_at_its_surface_starts_there(mu):
+    assert share_right(found(mean_signal(0 * TRUTH, DEPTH, mu)), 0 * TRUTH) > 0.98
+
+
 def test_a_hole_has_no_surface():
     truth = TRUTH.copy()
     truth[:, 60:100] = np.nan
@@ -77,13 +81,14 @@ def test_a_stray_bscan_takes_its_neighbours_surface():
     assert share_right(found(signal)[12:16], truth[12:16], 3) > 0.9
 
 
-@pytest.mark.parametrize("missing", [0, np.nan])
-def test_the_edge_of_missing_values_is_not_the_surface(missing):
-    db = speckled_db(mean_signal(TRUTH + 70, DEPTH, snr_db=20))
-    values = (db + 200) * 150
+@pytest.mark.parametrize("scale", [None, "db"])
+@pytest.mark.parametrize(("dtype", "missing"), [("u2", 0), ("f4", 0), ("f4", np.nan)])
+def test_the_edge_of_missing_values_is_not_the_surface(scale, dtype, missing):
+    db = speckled_db(mean_signal(TRUTH + 70, DEPTH, snr_db=20)) + 100
+    values = (db * 400 if dtype == "u2" else db).astype(dtype)
     values[..., :40] = missing
-    values = values if np.isnan(missing) else values.astype(np.uint16)
-    assert share_right(PreparedScan(Scan(values)).surface(), TRUTH + 70) > 0.96
+    scan = as_scan(values, scale=scale, db_range=scale and (0, 65535 / 400))
+    assert share_right(PreparedScan(scan).surface(), TRUTH + 70) > 0.96
 
 
 def test_noise_alone_has_no_surface_and_no_tissue():
@@ -119,6 +124,19 @@ def test_a_click_on_a_right_surface_changes_nothing_and_one_in_a_hole_gives_it_a
     after = prepared.with_corrections(Corrections(surface=clicks)).surface()
     assert share_right(after[:, :100], before[:, :100], 0) > 0.99
     assert after[3, 150] == 90
+
+
+def test_a_click_on_a_small_fault_leaves_the_slope_around_it_alone():
+    truth = tilted(12, 160, top=80, rise=130)
+    signal = mean_signal(truth, DEPTH)
+    signal[:, 68:92, 100:125] += 3e3
+    prepared = PreparedScan(as_scan(speckled_db(signal)))
+    assert share_right(prepared.surface()[:, 74:86], truth[:, 74:86]) < 0.1
+    click = SurfacePoint(y=6, x=80, z=truth[6, 80])
+    assert (
+        share_right(prepared.with_corrections(Corrections(surface=(click,))).surface(), truth, 2)
+        > 0.97
+    )
 
 
 def test_real_bscans(reference_data):

@@ -41,6 +41,7 @@ def test_air_and_paraffin_are_left_out(paraffin_db):
     paraffin = mean_signal(SURFACE, 128, 0.3, snr_db=paraffin_db)
     signal = np.where(DISC[..., None], mean_signal(SURFACE, 128), paraffin)
     assert agreement(as_scan(speckled_db(signal)), DISC) > 0.96
+    assert agreement(Scan(exported(speckled_db(signal))), DISC) > 0.96
 
 
 @pytest.mark.parametrize("darker_db", [0, 6, 12])

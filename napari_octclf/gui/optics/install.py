@@ -1,7 +1,41 @@
-"""Adds this package's parts to the window."""
+"""Adds the scattering views, the A-line plot and the corrections to Review."""
 
+from pathlib import Path
+
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.gui import dialogs
+from napari_octclf.gui.optics.correcting import CorrectionPanel
+from napari_octclf.gui.optics.profile import ProfilePanel
+from napari_octclf.gui.optics.scattering import ScatteringPanel
 from napari_octclf.gui.workspace import Workspace
+from napari_octclf.jobs.maps import WrittenMaps, write_maps
 
 
 def install(workspace: Workspace) -> None:
-    """Add steps, sections, actions, panes and views."""
+    """Add this package's views, sections and actions."""
+    scattering = ScatteringPanel(workspace)
+    workspace.add_section("Review", ProfilePanel(workspace, scattering.settings), order=10)
+    corrections = CorrectionPanel(workspace)
+    workspace.add_section("Review", corrections, "Correct the scan", folded=True, order=20)
+    workspace.add_section("Review", scattering, "Scattering settings", folded=True, order=30)
+
+    def save_maps() -> None:
+        workspace.session.require_scan()
+        if (prepared := workspace.session.prepared) is None:
+            raise OctclfError("The scan is not open yet. Wait for its picture, then try again.")
+        settings = scattering.settings.value
+        if (folder := dialogs.open_folder(workspace, "Choose a folder for the maps")) is not None:
+            folder /= f"{Path(prepared.scan.name).stem} maps"
+            if not folder.exists() or dialogs.confirm(workspace, f"{folder} exists.", "Replace"):
+                workspace.run(
+                    "Saving the maps",
+                    lambda step: write_maps(prepared, folder, attenuation=settings, progress=step),
+                    saved,
+                )
+
+    def saved(written: WrittenMaps) -> None:
+        names = ", ".join(path.name for path in written.files)
+        lines = (f"Saved {names} in {written.files[0].parent}.", *written.left_out)
+        dialogs.tell(workspace, "\n\n".join(lines))
+
+    workspace.add_action("Tools", "Save this scan's maps…", save_maps)

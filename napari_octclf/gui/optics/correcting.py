@@ -1,0 +1,184 @@
+"""Correcting the surface by clicks and the tissue mask by brush. Every edit can be undone."""
+
+import numpy as np
+import shapely
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QSlider, QVBoxLayout, QWidget
+
+from napari_octclf.core.arrays import Bytes
+from napari_octclf.core.corrections import BrushStroke, SurfacePoint
+from napari_octclf.core.progress import Progress
+from napari_octclf.core.scan import Plane
+from napari_octclf.gui.panes.canvas import Layer
+from napari_octclf.gui.panes.frame import Point
+from napari_octclf.gui.panes.marks import Mark
+from napari_octclf.gui.panes.pane import Pane
+from napari_octclf.gui.panes.tool import Tool
+from napari_octclf.gui.session import Session
+from napari_octclf.gui.tasks import Follower
+from napari_octclf.gui.widgets import button, label, row
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.optics.prepared import PreparedScan
+
+_POINT_COLOUR, _NO_TISSUE_COLOUR = "#ffd400", "#cc79a7"
+
+
+def _correct(session: Session, action: str, **changes: object) -> None:
+    scan = session.require_scan()
+    with session.require_study().edit(action) as edit:
+        edit.put(scan.but(corrections=scan.corrections.but(**changes)))
+
+
+def _mask_pane(workspace: Workspace) -> Pane:
+    """Return the pane that shows the plane of the scan's tissue mask."""
+    scan = workspace.session.scan
+    return workspace.bscan if scan and scan.plane is Plane.BSCAN else workspace.enface
+
+
+class SurfaceTool(Tool):
+    hint = "Click on the B-scan where the surface should be. Right-click a point to remove it."
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._session = workspace, workspace.session
+
+    def click(self, pane: Pane, point: Point) -> None:
+        if pane is not self._workspace.bscan or not pane.frame or not pane.frame.holds(point):
+            return
+        new = SurfacePoint(y=pane.frame.bscan or 0, x=round(point[0]), z=round(point[1]))
+        points = self._session.require_scan().corrections.surface
+        # A second click at about the same place means that the first was off.
+        kept = [p for p in points if p.y != new.y or abs(p.x - new.x) > 2]
+        _correct(self._session, "Correct the surface", surface=(*kept, new))
+
+    def right_click(self, pane: Pane, point: Point) -> None:
+        if pane is not self._workspace.bscan or pane.frame is None:
+            return
+        points = self._session.require_scan().corrections.surface
+        shown = [p for p in points if p.y == pane.frame.bscan]
+        if (index := pane.near(point, np.array([(p.x, p.z) for p in shown]))) is not None:
+            kept = tuple(p for p in points if p is not shown[index])
+            _correct(self._session, "Remove a surface point", surface=kept)
+
+
+class BrushTool(Tool):
+    def __init__(self, workspace: Workspace, size: QSlider, tissue: bool) -> None:
+        self._workspace, self._size, self._tissue = workspace, size, tissue
+        self._points: list[Point] = []
+        self.hint = (
+            f"Drag over what {'is' if tissue else 'is not'} tissue. Tinted parts are left out."
+        )
+
+    def _radius(self, pane: Pane) -> float:
+        """Return the brush's radius in the scan's pixels. On screen it keeps its size."""
+        return max(0.6, self._size.value() / abs(pane.to_screen.determinant()) ** 0.5)
+
+    def _outline(self, pane: Pane, points: list[Point]) -> None:
+        line = shapely.LineString([points[0], *points]) if points else None
+        marks = [Mark(line.buffer(self._radius(pane)), fill=0.25, width=1)] if line else []
+        pane.put("brush", marks=marks)
+
+    def hover(self, pane: Pane, point: Point | None) -> None:
+        if pane is _mask_pane(self._workspace):
+            self._outline(pane, [] if point is None else [point])
+
+    def click(self, pane: Pane, point: Point) -> None:
+        if self.grab(pane, point):
+            self.drop(pane, point)
+
+    def grab(self, pane: Pane, point: Point) -> bool:
+        self._points = [point] if pane is _mask_pane(self._workspace) else []
+        return bool(self._points)
+
+    def drag(self, pane: Pane, point: Point) -> None:
+        if self._points:
+            self._points.append(point)
+            self._outline(pane, self._points)
+
+    def drop(self, pane: Pane, point: Point) -> None:
+        if not self._points:
+            return
+        line = shapely.LineString([*self._points, point]).simplify(0.3)
+        points = shapely.get_coordinates(line).round(1).tolist()
+        stroke = BrushStroke(points=points, radius=self._radius(pane), tissue=self._tissue)
+        self.reset()
+        session = self._workspace.session
+        strokes = (*session.require_scan().corrections.strokes, stroke)
+        _correct(session, "Paint the tissue mask", strokes=strokes)
+
+    def reset(self) -> None:
+        self._points = []
+        for pane in (self._workspace.enface, self._workspace.bscan):
+            pane.put("brush")
+
+
+def _tint(prepared: PreparedScan, progress: Progress) -> Bytes:
+    """Return RGBA that tints what is not tissue."""
+    mask = prepared.image_tissue(progress) if prepared.scan.plane else prepared.tissue(progress)
+    colour = [*bytes.fromhex(_NO_TISSUE_COLOUR[1:]), 130]
+    return np.where(mask[..., None], np.uint8(0), np.array(colour, np.uint8))
+
+
+class CorrectionPanel(QWidget):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._workspace, self._session = workspace, workspace.session
+        self._follower = Follower(self._session.jobs)
+        self.brush_size = QSlider(Qt.Orientation.Horizontal)
+        self.brush_size.setRange(3, 80)
+        self.brush_size.setValue(16)
+        self._surface_tool = SurfaceTool(workspace)
+        self._surface = workspace.tool_button("Click the surface", self._surface_tool)
+        self._forget = button("Forget corrections", self._reset, tip="Back to what was detected")
+        self._brushes = row(
+            workspace.tool_button("Paint tissue", BrushTool(workspace, self.brush_size, True)),
+            workspace.tool_button("Erase tissue", BrushTool(workspace, self.brush_size, False)),
+        )
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(row(self._surface, self._forget))
+        layout.addWidget(self._brushes)
+        layout.addWidget(row(label("Brush size"), self.brush_size))
+        for signal in (self._session.state_changed, self._session.scan_changed):
+            signal.connect(self._enable)
+        for signal in (self._session.prepared_changed, workspace.tool.changed):
+            signal.connect(self._show_mask)
+            signal.connect(self._show_points)
+        workspace.bscan.frame_changed.connect(self._show_points)
+        self._enable()
+
+    def _enable(self) -> None:
+        scan = self._session.scan
+        self._brushes.setEnabled(scan is not None)
+        self._surface.setEnabled(
+            scan is not None and scan.shape[2] > 1 and scan.description.modality != "shg"
+        )
+        if self._workspace.tool.value is self._surface_tool and not self._surface.isEnabled():
+            self._workspace.use_tool(None)
+        corrections = scan and scan.corrections
+        self._forget.setEnabled(bool(corrections and (corrections.surface or corrections.strokes)))
+
+    def _reset(self) -> None:
+        _correct(self._session, "Forget the corrections", surface=(), strokes=())
+
+    def _show_points(self) -> None:
+        scan, frame = self._session.scan, self._workspace.bscan.frame
+        on_bscan, from_above = [], []
+        if scan and frame and self._workspace.tool.value is self._surface_tool:
+            points = scan.corrections.surface
+            on_bscan = [shapely.Point(p.x, p.z) for p in points if p.y == frame.bscan]
+            from_above = [shapely.Point(p.x, p.y) for p in points]
+        for pane, dots in ((self._workspace.bscan, on_bscan), (self._workspace.enface, from_above)):
+            pane.put("surface points", marks=[Mark(dot, _POINT_COLOUR) for dot in dots])
+
+    def _show_mask(self) -> None:
+        pane, prepared = _mask_pane(self._workspace), self._session.prepared
+        if prepared is None or not isinstance(self._workspace.tool.value, BrushTool):
+            self._follower.cancel()
+            pane.put("tissue mask")
+            return
+        legend = [(_NO_TISSUE_COLOUR, "No tissue")]
+        self._follower.request(
+            "Finding the tissue",
+            lambda progress: _tint(prepared, progress),
+            lambda tint: pane.put("tissue mask", Layer(tint), key=legend),
+        )

@@ -1,0 +1,210 @@
+"""The A-line under the cursor with its fit, and the scattering histogram of the region there."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import shapely
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_octclf.core.arrays import Floats
+from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.geometry import pixel_box, rasterise
+from napari_octclf.core.progress import Progress
+from napari_octclf.core.scan import Plane
+from napari_octclf.gui.optics.plots import plot_aline, plot_beer_line, plot_histogram
+from napari_octclf.gui.optics.scattering import DEPTH_VIEW, MAP_VIEW
+from napari_octclf.gui.panes.marks import Mark
+from napari_octclf.gui.session import Value
+from napari_octclf.gui.tasks import Follower
+from napari_octclf.gui.widgets import PlotCanvas, label
+from napari_octclf.gui.workspace import Workspace
+from napari_octclf.optics.attenuation import AttenuationSettings
+from napari_octclf.optics.prepared import PreparedScan
+from napari_octclf.optics.profiles import beer_line
+from napari_octclf.study.placement import PlacedRegion, regions_on_scan
+
+# Plots wait for the pointer to rest, so that they never slow the pictures down.
+_REST_MS = 90
+
+
+@dataclass(frozen=True, eq=False)
+class _Plot:
+    caption: str
+    draw: Callable[[Any], None]
+    marks: tuple[Mark, ...] = ()
+    bscan: int = 0
+
+
+def _polynomial(prepared: PreparedScan, y: int, x: int, progress: Progress) -> _Plot:
+    importlib.import_module("matplotlib.figure")  # Slow the first time, so not on the GUI thread.
+    aline = prepared.aline(y, x, progress=progress)
+    caption = "There is no surface here."
+    if len(aline.fit):
+        never = "at least " if aline.half_depth > aline.fit_depths[-1] else ""
+        caption = f"Half-intensity depth {never}{aline.half_depth:.0f} {aline.depth_unit}"
+    return _Plot(caption, partial(plot_aline, aline))
+
+
+def _beer(
+    prepared: PreparedScan, settings: AttenuationSettings, y: int, x: int, progress: Progress
+) -> _Plot:
+    importlib.import_module("matplotlib.figure")
+    model = prepared.beer_model(settings, progress)
+    line = beer_line(model, y, x)
+    layer = prepared.epithelium(progress)[y] if settings.epithelium else 0 * model.starts[y]
+    boundary = np.column_stack([np.arange(len(layer)), model.starts[y] + layer])
+    runs = np.ma.clump_unmasked(np.ma.masked_array(layer, (layer == 0) | ~model.tissue[y]))
+    lines = shapely.MultiLineString([boundary[run] for run in runs if run.stop - run.start > 1])
+    caption = line.left_out or f"Scattering {line.mu_per_mm:.1f} mm⁻¹"
+    return _Plot(caption, partial(plot_beer_line, line), (Mark(lines, "#ff5c5c", width=1),), y)
+
+
+def _values_in(mu: Floats, placed: PlacedRegion) -> Floats:
+    """Return a region's part of the map. One on a B-scan has the A-lines that cross it."""
+    rows, columns = pixel_box(placed.outline, mu.shape)
+    if placed.plane is Plane.BSCAN:
+        return mu[placed.bscan or 0, columns]
+    return mu[rows, columns][rasterise(placed.outline, (rows, columns))]
+
+
+def _histogram(
+    prepared: PreparedScan,
+    settings: AttenuationSettings,
+    placed: PlacedRegion | None,
+    name: str,
+    progress: Progress,
+) -> _Plot:
+    mu = prepared.attenuation(settings, progress)
+    values = mu[prepared.tissue(progress)] if placed is None else _values_in(mu, placed)
+    fitted = values[np.isfinite(values)]
+    caption = f"{name}: no valid fit"
+    if fitted.size:
+        share = fitted.size / values.size
+        caption = f"{name}: {fitted.mean():.1f} ± {fitted.std():.1f} mm⁻¹, {share:.0%} fitted"
+    return _Plot(caption, partial(plot_histogram, fitted))
+
+
+class _CaptionedPlot(QWidget):
+    """A plot that follows the newest request, and is hidden while it has nothing to show."""
+
+    def __init__(self, workspace: Workspace, height_px: int) -> None:
+        super().__init__()
+        self._workspace, self._follower = workspace, Follower(workspace.session.jobs)
+        self._subject: object = None
+        self.caption, self.canvas = label(), PlotCanvas(height_px)
+        self.canvas.setFixedHeight(height_px)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.caption)
+        layout.addWidget(self.canvas)
+        self.hide()
+
+    def request(self, work: "partial[_Plot]") -> None:
+        if (work.func, work.args) != self._subject:
+            self._subject = (work.func, work.args)
+            self._follower.request("Working out the plot", work, self._show, self._fail)
+
+    def clear(self) -> None:
+        self._follower.cancel()
+        self._subject = None
+        self.hide()
+
+    def _show(self, plot: _Plot) -> None:
+        self.caption.setText(plot.caption)
+        self.canvas.plot(plot.draw)
+        self.show()
+        pane = self._workspace.bscan
+        if plot.marks and pane.frame is not None and pane.frame.bscan == plot.bscan:
+            pane.put("epithelium", marks=plot.marks)
+
+    def _fail(self, error: Exception) -> None:
+        self.hide()
+        # The pane already says what the scan lacks, and offers the remedy.
+        if not isinstance(error, OctclfError):
+            self._workspace.report(error)
+
+
+class ProfilePanel(QWidget):
+    def __init__(self, workspace: Workspace, settings: Value[AttenuationSettings]) -> None:
+        super().__init__()
+        self._workspace, self._session, self._settings = workspace, workspace.session, settings
+        self.findings = label(role="warning")
+        self.aline, self.histogram = _CaptionedPlot(workspace, 140), _CaptionedPlot(workspace, 120)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for widget in (self.findings, self.aline, self.histogram):
+            layout.addWidget(widget)
+        self.findings.hide()
+        self._timer = QTimer(self)
+        self._timer.setSingleShot(True)
+        self._timer.timeout.connect(self._update)
+        session = self._session
+        for value in (session.cursor, session.view, session.region, session.step, settings):
+            value.changed.connect(self._wait)
+        session.state_changed.connect(self._wait)
+        session.scan_changed.connect(self._clear)
+        session.surface_changed.connect(self._review)
+        for signal in (workspace.bscan.frame_changed, session.view.changed, settings.changed):
+            signal.connect(self._hide_epithelium)
+
+    def _wait(self) -> None:
+        self._timer.start(_REST_MS)
+
+    def _hide_epithelium(self) -> None:
+        self._workspace.bscan.put("epithelium")
+
+    def _clear(self) -> None:
+        for plot in (self.aline, self.histogram):
+            plot.clear()
+        self.findings.hide()
+
+    def _review(self) -> None:
+        if (prepared := self._session.prepared) is not None:
+            self._workspace.run(
+                "Finding the tissue",
+                lambda progress: prepared.findings(progress=progress),
+                self._tell,
+                key="findings",
+                for_scan=True,
+                quiet=True,
+            )
+            self._wait()
+
+    def _tell(self, findings: tuple[str, ...]) -> None:
+        self.findings.setText("\n".join(findings))
+        self.findings.setVisible(bool(findings))
+
+    def _update(self) -> None:
+        session, settings = self._session, self._settings.value
+        prepared = session.prepared
+        if not self.isVisible() or prepared is None or session.surface is None:
+            return
+        x, y = (round(place) for place in session.cursor.value)
+        if session.view.value in (MAP_VIEW, DEPTH_VIEW) and prepared.scan.has_surface:
+            self.aline.request(partial(_beer, prepared, settings, y, x))
+            placed = self._region(x, y)
+            name = "All tissue"
+            if placed is not None:
+                name = f"This {session.state.classes[placed.region.class_id].name} region"
+            self.histogram.request(partial(_histogram, prepared, settings, placed, name))
+        else:
+            self.aline.request(partial(_polynomial, prepared, y, x))
+            self.histogram.clear()
+
+    def _region(self, x: int, y: int) -> PlacedRegion | None:
+        """Return the smallest region at the cursor, or else the selected one."""
+
+        def under_cursor(placed: PlacedRegion) -> bool:
+            if placed.plane is Plane.BSCAN:
+                left, _, right, _ = placed.outline.bounds
+                return placed.bscan == y and bool(left <= x <= right)
+            return bool(shapely.intersects_xy(placed.outline, x, y))
+
+        regions = regions_on_scan(self._session.state, self._session.require_scan().id)
+        selected = next((p for p in regions if p.region.id == self._session.region.value), None)
+        return min(filter(under_cursor, regions), key=lambda p: p.outline.area, default=selected)
