@@ -123,8 +123,10 @@ class BeerModel:
 
     def map(self, progress: Progress = SILENT) -> Floats:
         """Return the (y, x) scattering coefficient per mm; NaN where no fit is valid."""
+        # Enough B-scans to a block that their neighbours add little, and few enough for a mosaic.
+        count = min(max(8, 2**15 // self.volume.shape[1]), 32)
         return self.volume.gather(
-            lambda rows: self.fit(rows, ALL).mu_per_mm, progress, "Fitting each A-line", 32
+            lambda rows: self.fit(rows, ALL).mu_per_mm, progress, "Fitting each A-line", count
         )
 
     def fit(self, rows: slice, columns: slice) -> Fits:
@@ -203,7 +205,8 @@ def _denoised(codes: Array, db_per_code: float, intensity: Floats) -> Floats:
     """Filter a B-scan in dB, where speckle adds, and restore the mean that the logarithm loses."""
     from skimage.restoration import denoise_wavelet  # Slow to import, and seldom wanted.
 
-    if min(codes.shape) < 8 or not intensity.any():
+    speckled = np.diff(np.diff(codes, axis=0), axis=1).any()
+    if min(codes.shape) < 8 or not speckled:
         return intensity
     db = denoise_wavelet((codes - np.float32(255)) * db_per_code, wavelet="db2")
     smooth = 10 ** (np.nan_to_num(db) / 10)

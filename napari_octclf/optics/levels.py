@@ -13,9 +13,9 @@ from napari_octclf.core.description import ScanDescription
 
 GREY_SPAN_DB = 60.0
 ROBUST_MAXIMUM = 0.999
-# Codes reach from 75 dB below the robust maximum to 10 dB above it, far finer than speckle.
+# Codes span 85 dB in steps far finer than speckle, and end at least 10 dB above the robust maximum.
 _DB_PER_CODE = 1 / 3
-_HEADROOM_DB = 10.0
+_HEADROOM_DB = (10.0, 35.0)
 _DB_PER_DECADE = {"amplitude": 20.0, "intensity": 10.0}
 
 
@@ -46,7 +46,7 @@ class Linear:
     @classmethod
     def stretching(cls, low: float, high: float) -> "Linear":
         """Return the function that takes ``low`` to 0 and ``high`` to 255."""
-        gain = 255 / (high - low)
+        gain = 255 / ((high - low) or 1)
         return cls(gain, -low * gain)
 
 
@@ -124,7 +124,10 @@ def measure_levels(sample: Array, description: ScanDescription) -> Levels:
         code = Linear() if own_codes else Linear.stretching(low, top)
         return Levels(False, code, None, Linear(), missing, gaps)
     top_db = to_db.gain * top + to_db.offset
-    lowest_db = top_db + _HEADROOM_DB - 255 * _DB_PER_CODE
+    # A small specimen has too few samples to set the robust maximum, and must not be clipped.
+    peak = np.quantile(values, 1 - (1 - ROBUST_MAXIMUM) / 50)
+    headroom_db = np.clip(to_db.gain * (float(peak) - top), *_HEADROOM_DB)
+    lowest_db = top_db + float(headroom_db) - 255 * _DB_PER_CODE
     db = to_db if own_codes else Linear(_DB_PER_CODE, lowest_db)
     code = Linear() if own_codes else to_db.then(Linear(1 / db.gain, -db.offset / db.gain))
     grey = db.then(Linear.stretching(top_db - GREY_SPAN_DB, top_db))

@@ -17,8 +17,8 @@ Word = np.uint64
 
 ALL = slice(None)
 BLOCK_VOXELS = 2**23
+_LEVEL_BSCANS, _LEVEL_VALUES = 32, 2**19
 _SAMPLED_BSCANS = 8
-_SAMPLED_VALUES = 2**18
 
 
 class CodedVolume:
@@ -28,25 +28,25 @@ class CodedVolume:
         self.scan = scan
         self.shape = scan.shape
 
-    def _sampled_rows(self) -> list[slice]:
+    def _sampled_rows(self, wanted: int) -> list[slice]:
         count = self.shape[0]
         if self.scan.plane is not None:
             return [ALL]
-        rows = ((np.arange(_SAMPLED_BSCANS) + 0.5) * count / _SAMPLED_BSCANS).astype(int)
+        rows = ((np.arange(wanted) + 0.5) * count / wanted).astype(int)
         return [slice(row, row + 1) for row in np.unique(rows).tolist()]
 
     @cached_property
     def levels(self) -> Levels:
         """The meaning of the scan's numbers, from a few B-scans spread over it."""
-        step = max(1, _SAMPLED_BSCANS * self.shape[1] * self.shape[2] // _SAMPLED_VALUES)
-        step = 1 if self.scan.plane is not None else step
-        parts = [np.asarray(self.scan.data[rows])[:, ::step] for rows in self._sampled_rows()]
+        sampled = self._sampled_rows(_LEVEL_BSCANS)
+        step = max(1, len(sampled) * self.shape[1] * self.shape[2] // _LEVEL_VALUES)
+        parts = [np.asarray(self.scan.data[rows])[:, ::step] for rows in sampled]
         return measure_levels(np.concatenate(parts), self.scan.description)
 
     @cached_property
     def sample(self) -> Bytes:
         """The codes of a few B-scans spread over the scan."""
-        return np.concatenate([self.read(rows) for rows in self._sampled_rows()])
+        return np.concatenate([self.read(rows) for rows in self._sampled_rows(_SAMPLED_BSCANS)])
 
     def read(self, rows: slice, columns: slice = ALL, depths: slice = ALL) -> Bytes:
         """Return the codes of a box as (y, x, z), each A-line contiguous. Do not write to it."""

@@ -28,6 +28,13 @@ def test_the_median_is_the_truth(mu, store, optics):
     assert np.nanmedian(found) == pytest.approx(mu, rel=0.03)
 
 
+def test_a_small_fragment_in_a_large_field_is_not_clipped():
+    surface = np.full((64, 128), np.nan)
+    surface[30:40, 60:70] = 30
+    found = prepared(mean_signal(surface, 512, 9, snr_db=38)).attenuation()
+    assert np.median(found[32:38, 62:68]) == pytest.approx(9, rel=0.04)
+
+
 def test_uncorrected_optics_read_as_scattering():
     assert np.nanmedian(prepared(mean_signal(SURFACE, 256, 2, optics=OPTICS)).attenuation()) > 2.5
 
