@@ -19,6 +19,7 @@ from napari_octclf.evaluation.calls import Calls
 from napari_octclf.evaluation.figures import MEASURES, summarise
 from napari_octclf.evaluation.heldout import ClassInfo, RegionScore
 from napari_octclf.evaluation.intervals import difference
+from napari_octclf.evaluation.shortcuts import find_shortcuts
 from napari_octclf.evaluation.splits import balanced_weights, make_folds
 from napari_octclf.methods.dataset import Dataset, Samples
 from napari_octclf.methods.fitting import fit_ensemble
@@ -136,11 +137,16 @@ def time_large_cohort():
             label=row % 4,
             probabilities=tuple(p),
             predicted=p.argmax(),
+            fold=row % 800 // 80,
+            brightness=100 * p[0],
         )
         for row, p in enumerate(rng.dirichlet(np.ones(4), 10_000))
     ]
     seconds = best_time(lambda: summarise(scores, classes))
     show("All figures of 800 patients and 10,000 regions", f"{seconds:.2f} s")
+    factors = {"Scanner": [str(score.scan_id % 3) for score in scores]}
+    seconds = best_time(lambda: find_shortcuts(scores, classes, factors))
+    show("Their shortcut check, of scanner and brightness", f"{seconds:.2f} s")
 
 
 def run_grid(fit, designs, n_cohorts):

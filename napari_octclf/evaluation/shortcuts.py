@@ -1,14 +1,15 @@
 """Whether something other than the tissue predicts the diagnosis about as well as the model."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
 
-from napari_octclf.core.arrays import Array, Floats, Ints, Mask
+from napari_octclf.core.arrays import Array, Floats, Ints
 from napari_octclf.core.records import Record
 from napari_octclf.evaluation.calls import Calls
 from napari_octclf.evaluation.heldout import ClassInfo, RegionScore
@@ -44,7 +45,7 @@ def find_shortcuts(
         For each factor's name, its value for each score, or ``None`` where it is not recorded.
     """
     calls = Calls.of(scores, classes)
-    folds = _folds(calls, np.array([score.fold for score in scores]))
+    folds = _folds(calls, scores)
 
     def judge(factor: str, values: Array, make_model: Callable[[], Any]) -> Shortcut:
         if len(np.unique(values)) < 2:
@@ -65,30 +66,44 @@ def find_shortcuts(
     return [*found, judge("Plain brightness", brightness, partial(GaussianNB, var_smoothing=0.01))]
 
 
-def _folds(calls: Calls, numbers: Ints) -> list[tuple[Mask, Mask]]:
-    """Return the rows to train on and to test, fold by fold."""
-    pairs = np.unique(np.column_stack([calls.repeats, numbers]), axis=0)
-    tests = [(calls.repeats == repeat) & (numbers == number) for repeat, number in pairs]
-    folds = [(~np.isin(calls.patients, calls.patients[test]), test) for test in tests]
-    if all(train.any() for train, _ in folds):
-        return folds
-    # A single split, or the test of a saved model, has no scored training patients to learn from.
-    tests = [fold.tests(calls.patients) for fold in make_folds(calls.patients, calls.labels)]
-    return [(~test, test) for test in tests]
+@dataclass(frozen=True, eq=False)
+class _Fold:
+    train: Ints
+    weights: Floats
+    test: Ints
+
+
+def _folds(calls: Calls, scores: Sequence[RegionScore]) -> list[_Fold]:
+    """Return the folds that have two classes to learn from. A region is learnt from only once."""
+    groups = defaultdict(list)
+    for row, score in enumerate(scores):
+        groups[score.repeat, score.fold].append(row)
+    tests = [np.array(rows) for rows in groups.values()]
+    if any(len(np.unique(calls.patients[test])) == calls.n_patients for test in tests):
+        # A single split, or the test of a saved model, has no scored training patients.
+        own = make_folds(calls.patients, calls.labels)
+        tests = [np.flatnonzero(fold.tests(calls.patients)) for fold in own]
+    regions = np.array(
+        list({(s.region_id, s.scan_id): row for row, s in enumerate(scores)}.values())
+    )
+    trains = [regions[~np.isin(calls.patients[regions], calls.patients[test])] for test in tests]
+    return [
+        _Fold(train, balanced_weights(calls.patients[train], calls.labels[train]), test)
+        for train, test in zip(trains, tests, strict=True)
+        if len(np.unique(calls.labels[train])) > 1
+    ]
 
 
 def _held_out(
-    calls: Calls, folds: list[tuple[Mask, Mask]], values: Array, make_model: Callable[[], Any]
+    calls: Calls, folds: Sequence[_Fold], values: Array, make_model: Callable[[], Any]
 ) -> Floats:
     guessed = np.full(calls.probabilities.shape, 1 / calls.n_classes)
-    for train, test in folds:
-        labels = calls.labels[train]
-        if len(np.unique(labels)) < 2 or np.ptp(values[train]) == 0:
-            continue
-        weights = balanced_weights(calls.patients[train], labels)
-        model = make_model().fit(values[train], labels, sample_weight=weights)
-        guessed[np.ix_(test, model.classes_)] = model.predict_proba(values[test])
-    return guessed
+    for fold in folds:
+        if np.ptp(values[fold.train]) > 0:
+            model = make_model().fit(values[fold.train], calls.labels[fold.train], fold.weights)
+            guessed[np.ix_(fold.test, model.classes_)] = model.predict_proba(values[fold.test])
+    # Rounding error must not rank the regions that a factor cannot tell apart.
+    return guessed.round(9)
 
 
 def _verdict(factor: str, model: Calls, alone: Calls) -> Shortcut:

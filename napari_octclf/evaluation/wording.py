@@ -34,7 +34,10 @@ def percent(estimate: Estimate | None) -> str:
     """Write a share with its interval, such as ``91% (78–97%)``."""
     if estimate is None:
         return UNKNOWN
-    return f"{estimate.value:.0%} ({min(estimate.low, 0.99) * 100:.0f}–{estimate.high:.0%})"
+    # One miss in 300 must not read as none.
+    rounds_away = 0 < min(estimate.value, 1 - estimate.value) <= 0.005
+    value = f"{estimate.value:.{2 if rounds_away else 0}%}"
+    return f"{value} ({min(estimate.low, 0.99) * 100:.0f}–{estimate.high:.0%})"
 
 
 def decimal(estimate: Estimate | None) -> str:
@@ -74,6 +77,8 @@ def describe(figures: Figures) -> list[str]:
             f"It would make no call on {percent(figures.withheld)} of regions. "
             "They still count in these figures."
         )
+    else:
+        lines.append("It made a call on every region.")
     return lines
 
 

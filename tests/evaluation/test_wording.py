@@ -9,6 +9,7 @@ def test_rounding_never_shows_certainty():
     nearly = Estimate(value=1, low=0.998, high=1)
     assert wording.decimal(nearly) == "1.00 (0.99–1.00)"
     assert wording.percent(nearly) == "100% (99–100%)"
+    assert wording.percent(Estimate(value=299 / 300, low=0.95, high=1)) == "99.67% (95–100%)"
 
 
 def test_sentences_and_table_give_the_figures_and_admit_doubt():

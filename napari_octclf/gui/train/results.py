@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from typing import Any
 
-from qtpy.QtCore import Qt, Signal
+from matplotlib.figure import Figure
+from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtWidgets import (
     QBoxLayout,
     QLabel,
@@ -39,6 +41,32 @@ def _when(entry: ResultEntry) -> str:
     return f"{datetime.fromisoformat(entry.time).astimezone():%Y-%m-%d %H:%M}"
 
 
+class _Plot(PlotCanvas):
+    """Draws only once it is on show, and in a turn of its own, so that the window never stalls."""
+
+    def __init__(self, height_px: int) -> None:
+        super().__init__(height_px)
+        self._waiting: Callable[[Figure], object] | None = None
+        self._soon = QTimer(self)
+        self._soon.setSingleShot(True)
+        self._soon.timeout.connect(self._draw)
+
+    def plot(self, draw: Callable[[Figure], object]) -> None:
+        self._waiting = draw
+        self._soon.start(0)
+
+    def showEvent(self, _: Any) -> None:
+        self._soon.start(0)
+
+    def _draw(self) -> None:
+        if self._waiting is not None and self.isVisible():
+            draw, self._waiting = self._waiting, None
+            # Fixed margins, since working them out would double the time of every redraw.
+            self.figure.set_layout_engine(None)
+            super().plot(draw)
+            self.figure.subplots_adjust(60 / self.width(), 45 / self.height(), 0.94, 0.9)
+
+
 class ResultsPage(QWidget):
     """``cell_clicked`` carries a true and a called class; ``picked`` an earlier validation."""
 
@@ -58,7 +86,7 @@ class ResultsPage(QWidget):
         )
         self._summary, self._checks, self._verdict, self._procedure = (label() for _ in range(4))
         self._calibration_note = label(role="hint")
-        self.roc, self.calibration, self.curve = PlotCanvas(250), PlotCanvas(300), PlotCanvas(340)
+        self.roc, self.calibration, self.curve = _Plot(250), _Plot(380), _Plot(380)
         self.confusion, self.patients, self.figures, self.classes = (TableView() for _ in range(4))
         self.left_out, self.comparison = TableView(), TableView()
         self.confusion.grid.setCursor(Qt.CursorShape.PointingHandCursor)
