@@ -120,8 +120,11 @@ def _unstated_axes(
     )
 
 
-def likely_depth_axis(path: Path, data: LazyArray) -> int | None:
-    """Return the axis of a volume along which brightness changes far the most, if there is one."""
+def likely_depth_axis(path: Path, data: LazyArray, sure: bool = True) -> int | None:
+    """Return the axis of a volume along which brightness changes far the most, if there is one.
+
+    Unless ``sure``, less is enough, as for a suggestion that a person will check.
+    """
     steps = [
         max(1, length // count) for length, count in zip(data.shape, (12, 64, 64), strict=False)
     ]
@@ -131,7 +134,8 @@ def likely_depth_axis(path: Path, data: LazyArray) -> int | None:
     values /= np.abs(values).max() or 1.0
     spreads = [_profile(values, axis).std() for axis in range(3)]
     second, first = np.argsort(spreads)[-2:]
-    clear = spreads[first] > max(_CLEAR_RATIO * spreads[second], 0.3 * values.std())
+    needed = max(_CLEAR_RATIO * spreads[second], 0.3 * values.std())
+    clear = spreads[first] > (needed if sure else needed / 2.5)
     return int(first) if clear and min(data.shape[:3]) > 1 and data.shape[first] >= 32 else None
 
 

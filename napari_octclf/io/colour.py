@@ -39,4 +39,5 @@ def _eight_bit(rgb: Array) -> Bytes:
     top = float(values.max())
     # Cameras put 12 bits into 16, and floats run to 1 or to 255.
     white = next((white for white in (1, 255, 4095, 65535) if top <= white), top)
-    return np.rint(values * (255 / white)).astype(np.uint8)
+    levels: Bytes = np.rint(values * (255 / white)).astype(np.uint8)
+    return levels

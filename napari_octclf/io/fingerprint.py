@@ -8,26 +8,11 @@ import numpy as np
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.records import content_key
 from napari_octclf.core.scan import Scan
+from napari_octclf.io.formats.registry import files_of
 from napari_octclf.io.stored import reading
 
 _PIECE_BYTES = 2**23
 _SAMPLED_BSCANS = 5
-_ZARR_FILES = (".zarray", ".zattrs", ".zgroup")
-
-
-def is_stray(path: Path) -> bool:
-    """Whether a file is one that operating systems and editors leave in folders."""
-    name = path.name.lower()
-    hidden = name.startswith((".", "~$")) and name not in _ZARR_FILES
-    return hidden or name in ("thumbs.db", "desktop.ini", "__macosx")
-
-
-def files_of(path: Path) -> dict[str, Path]:
-    """Return a file, or the files of a folder by their names within it."""
-    if not path.is_dir():
-        return {"": path}
-    found = (file for file in path.rglob("*") if file.is_file() and not is_stray(file))
-    return dict(sorted((file.relative_to(path).as_posix(), file) for file in found))
 
 
 def stamp(path: Path) -> str:

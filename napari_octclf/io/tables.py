@@ -18,6 +18,7 @@ from napari_octclf.io.stored import check_archive, reading
 MAX_TABLE_BYTES = 2**28
 _MAX_TITLE_ROWS = 30
 _MAX_COLUMNS = 1000
+_NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-", "–", "?")
 _GROUPED = r"[+-]?[1-9]\d{0,2}(\%s\d{3})+"
 
 # A last line that is added to the text. A quote that is never closed swallows it.
@@ -44,9 +45,9 @@ class Row:
         return self.cells.get(column, "")
 
     def number(self, column: str) -> float | None:
-        """Return a cell's number, or ``None`` if it is empty."""
+        """Return a cell's number, or ``None`` if it is empty or says that there is none."""
         typed = self.text(column)
-        if not typed:
+        if typed.lower() in _NO_NUMBER:
             return None
         try:
             value = float(_with_decimal_point(typed, self.decimal))
@@ -135,10 +136,10 @@ def read_table(path: Path | str, required: Sequence[str]) -> Table:
 
 def _readings(path: Path) -> Iterator[tuple[_Lines, str | None]]:
     """Yield each way to read a file: its sheets, or its text cut at each separator."""
-    if not 0 < path.stat().st_size <= MAX_TABLE_BYTES:
-        raise OctclfError(
-            f"{path} is empty or over {MAX_TABLE_BYTES >> 20} MiB. Choose another table."
-        )
+    if path.stat().st_size == 0:
+        raise OctclfError(f"{path} is empty. Save it again.")
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise OctclfError(f"{path} is over {MAX_TABLE_BYTES >> 20} MiB. Choose another table.")
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         yield from ((lines, None) for lines in _sheets(path))
         return

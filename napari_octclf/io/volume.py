@@ -14,6 +14,7 @@ from napari_octclf.io.lazy import MAX_IN_MEMORY_BYTES, chunks_of, full_key, scra
 from napari_octclf.io.stored import byte_count, reading
 
 _SMALL_BYTES = 2**24
+_RECENT_BYTES = 2**27
 _CACHE_LINE_BYTES = 64
 _BLOCK_BSCANS = 8
 # With chunks thicker than this, reading block by block would decode each chunk many times.
@@ -87,6 +88,7 @@ class Volume:
         self._step *= max(1, (_CACHE_LINE_BYTES if y_fastest else _BLOCK_BSCANS) // self._step)
         self._blocks = blocks(self.shape[0], self._step)
         self._locks = [threading.Lock() for _ in self._blocks]
+        self._last: dict[int, Array] = {}
         self._loaded = np.zeros(len(self._blocks), bool)
 
     def _read(self, box: tuple[slice, ...], into: Array) -> Array:
@@ -95,6 +97,10 @@ class Volume:
         return reorder(
             plain_values(values, len(self._source.shape) > 3).transpose(self.order), into
         )
+
+    def _read_block(self, rows: slice) -> Array:
+        block = np.empty((rows.stop - rows.start, *self.shape[1:]), self.dtype)
+        return self._read((rows, slice(None), slice(None)), block)
 
     def unpacked(self, progress: Progress) -> Array:
         """Read all of it, in the order in which the file holds it."""
@@ -107,11 +113,15 @@ class Volume:
             self._read(box, whole[box])
         return whole
 
+    def stop_keeping(self) -> None:
+        """Keep nothing in memory, for work that has many volumes open. Call it before reading."""
+        self._kept = None
+
     def verify(self, progress: Progress) -> None:
         """Decode all of it once, so that damage shows now and not in the middle of a job."""
         if not isinstance(self._source, np.ndarray):
             for rows, _ in progress.steps(self._blocks):
-                self._read_afresh(full_key(rows, 3))
+                self._read_block(rows)
 
     def __getitem__(self, key: Any) -> Any:
         parts = full_key(key, 3)
@@ -129,7 +139,22 @@ class Volume:
         box, within = zip(*map(_bounds, parts, self.shape), strict=True)
         shape = [len(range(length)[part]) for part, length in zip(box, self.shape, strict=True)]
         values = np.empty(shape, self.dtype)
-        return (self._read(box, values) if values.size else values)[within]
+        chunked = not isinstance(self._source, np.ndarray)
+        if values.size and chunked and 2 * shape[1] > self.shape[1]:
+            for at, row in enumerate(range(self.shape[0])[box[0]]):
+                values[at] = self._recent(row // self._step)[row % self._step][box[1:]]
+        elif values.size:
+            self._read(box, values)
+        return values[within]
+
+    def _recent(self, number: int) -> Array:
+        """Return a block. The last few are kept, as work goes in thinner slabs than chunks are."""
+        with self._locks[number]:
+            if (block := self._last.get(number)) is None:
+                block = self._read_block(self._blocks[number])
+                earlier = list(self._last.items())[::-1][: _RECENT_BYTES // block.nbytes]
+                self._last = dict([*earlier[::-1], (number, block)])
+        return block
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self[:], dtype, copy=copy)

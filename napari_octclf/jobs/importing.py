@@ -111,7 +111,7 @@ def _store(
         added = Counter(change.table for change in edit.changes() if change.before is None)
     ids = tuple(scan.id for scan in scans)
     notes = [*findings.notes, *_align(study, ids, progress)]
-    counts = (added[table] for table in ("patients", "scans", "slides", "regions"))
+    counts = (added["patients"], added["scans"], added["slides"], added["regions"])
     return Imported(*counts, scan_ids=ids, notes=tuple(dict.fromkeys(notes)))
 
 

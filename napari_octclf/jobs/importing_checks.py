@@ -19,7 +19,7 @@ from napari_octclf.io.scans import read_scan
 from napari_octclf.io.slides import open_slide
 from napari_octclf.io.volume import Volume
 from napari_octclf.jobs.importing_entries import NO_PATIENT, Entry, Findings
-from napari_octclf.study.edit import tidy_name
+from napari_octclf.study.edit import MAX_CLASSES, name_key, tidy_name
 
 _MAX_NOTES = 20
 
@@ -89,6 +89,12 @@ def check_entries(
     )
     checked = [item for item in results if item is not None]
     findings.notes += _readers_notes(checked)
+    labels = {name_key(item.entry.label) for item in checked}
+    labels |= {name_key(drawn.label or "") for item in checked for drawn in item.regions}
+    if len(labels - {""}) > MAX_CLASSES:
+        findings.faults.append(
+            (None, f"There are over {MAX_CLASSES} different labels. Use one for each diagnosis.")
+        )
     return checked
 
 

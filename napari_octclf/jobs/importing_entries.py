@@ -135,8 +135,9 @@ def _description(row: Row, findings: Findings) -> ScanDescription | None:
     def number(column: str) -> float | None:
         return findings.attempt(row.line, lambda: row.number(column))
 
+    faults = len(findings.faults)
     low, high = number("db_min"), number("db_max")
-    if bool(row.text("db_min")) != bool(row.text("db_max")):
+    if (low is None) != (high is None) and len(findings.faults) == faults:
         findings.faults.append((row.line, "Give both db_min and db_max, or neither."))
     return findings.attempt(
         row.line,

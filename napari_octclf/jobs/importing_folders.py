@@ -13,11 +13,11 @@ from natsort import natsorted
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.io.axes import spatial_shape
-from napari_octclf.io.fingerprint import is_stray
 from napari_octclf.io.formats.registry import (
     IMAGE_SUFFIXES,
     SCAN_SUFFIXES,
     folder_format,
+    is_stray,
     open_stored,
 )
 from napari_octclf.io.scans import AS_THE_FILE_SAYS
@@ -37,10 +37,10 @@ _SLIDE_WORD = re.compile(r"(?<![a-z])(h[&n]?e|slides?|histology|histo|wsi)(?![a-
 
 @dataclass(frozen=True)
 class FoundScan:
-    """Scans of one ``kind`` have one file type and number of axes, and share a description."""
+    """Scans of one ``kind`` are stored alike, and so can share a description."""
 
     path: Path
-    kind: tuple[str, int | None]
+    kind: tuple[object, ...]
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,9 @@ def _is_series(folder: Path) -> bool:
         children = [child for child in folder.iterdir() if not is_stray(child)]
     if any(child.is_dir() for child in children) or _SLIDE_WORD.fullmatch(folder.name):
         return False
+    # Where the number is not last, as in P07_left.png, it more likely counts patients.
+    if sum(child.stem[-1:].isdigit() for child in children) < _MIN_SLICES:
+        return False
     try:
         return open_stored(folder, AS_THE_FILE_SAYS).data.shape[0] >= _MIN_SLICES
     except OctclfError:
@@ -140,13 +143,15 @@ def _from_slide_scanner(path: Path) -> bool:
         return False
 
 
-def _kind(path: Path) -> tuple[str, int | None]:
+def _kind(path: Path) -> tuple[object, ...]:
     suffix = path.suffix.lower().replace(".tiff", ".tif").replace(".jpeg", ".jpg")
     try:
-        shape = spatial_shape(open_stored(path, AS_THE_FILE_SAYS))
+        stored = open_stored(path, AS_THE_FILE_SAYS)
     except OctclfError:
-        return suffix, None
-    return "" if path.is_dir() and not folder_format(path) else suffix, sum(n > 1 for n in shape)
+        return (suffix,)
+    axes = sum(length > 1 for length in spatial_shape(stored))
+    series = path.is_dir() and not folder_format(path)
+    return "" if series else suffix, axes, stored.said.axes, any(stored.steps_um)
 
 
 def bare_name(path: Path) -> str:
@@ -175,15 +180,16 @@ def name_rules(found: Found) -> dict[str, NameRule]:
 
     depth = max((len(path.relative_to(root).parts) - 1 for path in paths), default=0)
     parts = min(max((len(_name_parts(path)) for path in paths), default=0), _MAX_NAME_PARTS)
-    rules = {
+    rules: dict[str, NameRule] = {
         **{"Folder name" + f", level {n + 1}" * (depth > 1): folder(n) for n in range(depth)},
         **{f"Part {n + 1} of the file name": part(n) for n in range(parts * (parts > 1))},
         "File name": bare_name,
         "One patient, named as the folder": lambda _: root.name,
     }
 
-    def unlike_an_id(title: str) -> bool:
-        return not all(re.search(r"\d", rules[title](path)) for path in paths)
+    def unlike_an_id(title: str) -> tuple[bool, bool]:
+        names = [rules[title](path) for path in paths]
+        return 4 * sum(not re.search(r"\d", name) for name in names) > len(names), not all(names)
 
     # The sort is stable, so the coarsest grouping wins: it is the one that cannot split a patient.
     return {title: rules[title] for title in sorted(rules, key=unlike_an_id)}

@@ -46,6 +46,7 @@ class Preview:
     shape: tuple[int, int, int] | None = None
     pictures: Mapping[Plane, Array] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    z_in_tissue: bool = False
 
 
 def preview_file(path: Path, wanted: ScanDescription, progress: Progress = SILENT) -> Preview:
@@ -55,7 +56,12 @@ def preview_file(path: Path, wanted: ScanDescription, progress: Progress = SILEN
         preview = replace(preview, arrays=_arrays(path, wanted))
         stored = open_stored(path, wanted)
         stored_shape = tuple(n for n in spatial_shape(stored, wanted.axes) if n > 1)
-        preview = replace(preview, stored_shape=stored_shape, file_says=stored.said)
+        preview = replace(
+            preview,
+            stored_shape=stored_shape,
+            file_says=stored.said,
+            z_in_tissue=stored.z_in_tissue,
+        )
         if wanted.axes is None and (stored.said.axes is None or stored.z_is_nominal):
             preview = replace(preview, suggested_axes=_suggest(path, stored, stored_shape))
         bare = ScanDescription(axes=wanted.axes or preview.suggested_axes)
@@ -81,7 +87,7 @@ def _arrays(path: Path, wanted: ScanDescription) -> Mapping[str, tuple[int, ...]
 
 def _suggest(path: Path, stored: StoredArray, shape: tuple[int, ...]) -> str | None:
     if len(shape) == 3 == len(spatial_shape(stored)):
-        depth = likely_depth_axis(path, stored.data)
+        depth = likely_depth_axis(path, stored.data, sure=stored.said.axes is not None)
         if depth is None or (stored.said.axes or "")[depth : depth + 1] == "z":
             return None
         return ("zyx", "yzx", "yxz")[depth]

@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from napari_octclf.core.arrays import Array
 from napari_octclf.core.description import ScanDescription
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.parallel import blocks
 from napari_octclf.core.progress import Progress
+from napari_octclf.core.scan import Scan
 from napari_octclf.io.scans import read_scan
 from napari_octclf.jobs.importing_checks import Checked
 from napari_octclf.jobs.importing_entries import Findings
@@ -65,8 +68,11 @@ def match_scans(
         new = _Known(*place, item.scan.file.fingerprint, item.scan.pixel_key, checked=item)
         alike = {id(other): other for key in new.keys for other in index[key]}.values()
         twins = [other for other in alike if _same_pixels(new, other, progress)]
-        findings.attempt(item.entry.line, lambda: _judge(new, twins, findings))  # noqa: B023
-        stored = sorted((t for t in twins if t.scan_id), key=lambda t: t.path.name != new.path.name)
+        findings.attempt(item.entry.line, partial(_judge, new, twins, findings))
+        stored = sorted(
+            (t for t in twins if t.scan_id),
+            key=lambda t: (t.path != new.path, t.path.name != new.path.name),
+        )
         ids.append(stored[0].scan_id if stored else None)
         if not stored and (new.path, new.description.array) in by_path:
             findings.notes.append(
@@ -109,10 +115,14 @@ def _same_pixels(new: _Known, other: _Known, progress: Progress) -> bool:
     """Settle whether two scans with a key in common are one. A volume's key is only a sample."""
     if new.keys[0] == other.keys[0] or len(new.description.axes or "") < 3:
         return True
+
+    def as_float(scan: Scan, rows: slice) -> Array:
+        return scan.block(rows).astype(np.float32)
+
     try:
         first, second = (read_scan(s.path, s.description, progress.quiet()) for s in (new, other))
         return first.shape == second.shape and all(
-            np.array_equal(*(s.block(rows).astype(np.float32) for s in (first, second)), True)
+            np.array_equal(as_float(first, rows), as_float(second, rows), equal_nan=True)
             for rows, _ in progress.quiet().steps(blocks(first.shape[0], 16))
         )
     except OctclfError:

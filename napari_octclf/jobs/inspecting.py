@@ -3,18 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import tifffile
-
 from napari_octclf.core.description import ScanDescription, Spacing
 from napari_octclf.core.errors import MissingInfoError
 from napari_octclf.io.axes import arrange
 from napari_octclf.io.formats.registry import SCAN_SUFFIXES, format_of, open_stored
+from napari_octclf.io.formats.tiff import holds_slide
 from napari_octclf.io.scans import load
 from napari_octclf.io.slides import SLIDE_SUFFIXES, open_slide
 from napari_octclf.io.stored import reading
-
-# A tiled colour TIFF with a side longer than this is a slide, even without a pyramid.
-_SLIDE_PX = 4096
 
 
 @dataclass(frozen=True)
@@ -35,13 +31,7 @@ def is_whole_slide(path: Path) -> bool:
     if suffix in SLIDE_SUFFIXES and suffix not in SCAN_SUFFIXES:
         return True
     with reading(path):
-        if format_of(path) != "tiff":
-            return False
-        with tifffile.TiffFile(path) as tiff:
-            series, page = tiff.series[0], tiff.pages.first
-            large = series.is_pyramidal or max(page.shape) > _SLIDE_PX
-            flat_colour = series.ndim == 3 and series.shape[series.axes.find("C")] in (3, 4)
-            return bool(tiff.is_svs or (flat_colour and large and page.is_tiled))
+        return format_of(path) == "tiff" and holds_slide(path)
 
 
 def inspect_file(path: Path, wanted: ScanDescription) -> FileFacts:

@@ -8,7 +8,8 @@ from pathlib import Path, PureWindowsPath
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import SILENT, Progress
-from napari_octclf.io.fingerprint import fingerprint, is_stray, stamp
+from napari_octclf.io.fingerprint import fingerprint, stamp
+from napari_octclf.io.formats.registry import is_stray
 from napari_octclf.jobs.sources import SourceError, check_source
 from napari_octclf.study.records import ScanRecord, SlideRecord, Source
 from napari_octclf.study.study import Study
@@ -38,7 +39,7 @@ def lost_files(study: Study, progress: Progress = SILENT) -> list[Linked]:
     linked: list[Linked] = [*study.state.scans.values(), *study.state.slides.values()]
     for item, step in progress.steps(linked, "Checking the files"):
         try:
-            check_source(study.locate(item.source), item.source, step)
+            check_source(study.locate(item.source), item.source, step, study.cache)
         except SourceError:
             lost.append(item)
     return lost

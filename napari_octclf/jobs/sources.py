@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from napari_octclf.core.arrays import ArrayStore, MemoryStore
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.core.records import content_key
 from napari_octclf.io.fingerprint import fingerprint, stamp
 from napari_octclf.io.scans import read_scan
 from napari_octclf.optics.prepared import PreparedScan
@@ -17,13 +21,23 @@ class SourceError(OctclfError):
     """A file that the study refers to has moved or changed."""
 
 
-def check_source(path: Path, source: Source, progress: Progress = SILENT) -> None:
-    """Refuse a file that is no longer what the study was given."""
+def check_source(
+    path: Path, source: Source, progress: Progress = SILENT, store: ArrayStore | None = None
+) -> None:
+    """Refuse a file that is no longer what the study was given.
+
+    Copying changes a file's time. With a ``store``, a copy is read through once, not on every use.
+    """
     if not path.exists():
         raise SourceError(
-            f"{path} has moved or its drive is not connected. Relink it in the window."
+            f"{path} has moved or its drive is not connected. Relink it, in the window or with "
+            "'octclf relink'."
         )
-    if stamp(path) != source.stamp and fingerprint(path, progress) != source.fingerprint:
+    if (now := stamp(path)) == source.stamp:
+        return
+    key = content_key("fingerprint", str(path), now)
+    content = (store or MemoryStore()).fetch(key, lambda: np.array([fingerprint(path, progress)]))
+    if content[0] != source.fingerprint:
         raise SourceError(
             f"{path} has changed since it was added, so its regions may no longer fit. "
             "Relink the original, or add this file as a new scan."
@@ -48,6 +62,6 @@ class ScanHandle:
         return self.study_cache.scoped(self.record.source.fingerprint, self.record.description)
 
     def open(self, progress: Progress = SILENT) -> PreparedScan:
-        check_source(self.path, self.record.source, progress)
+        check_source(self.path, self.record.source, progress, self.study_cache)
         scan = read_scan(self.path, self.record.description, progress)
         return PreparedScan(scan, self.record.corrections, self.cache)

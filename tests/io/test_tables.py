@@ -11,7 +11,7 @@ from napari_octclf.io.tables import Row, read_table, write_table
 COLUMNS = ("patient", "spacing_z_um")
 FORMS = [
     "patient,spacing_z_um\n007,3.5\nNA,12\nZoë,\n",
-    "\ufeffPatient ; Spacing Z (µm)\r\n 007 ;3,5\r\n;\r\nNA;12\r\n\r\nZoë\r\n",
+    "\ufeffPatient ; Spacing Z (µm)\r\n 007 ;3,5\r\n;\r\nNA;12\r\n\r\nZoë;n/a\r\n",
     'Ovary, 2024\n\nPATIENT\tspacing-z-um\t\n007\t3,5\nNA\t12\n"Zoë"\t\t',
     'sep=,\r,patient,spacing_z_um\r,"007", "3,5"\r,patient,spacing_z_um\r,NA,1.2E1\r,Zoë\u00a0,',
 ]

@@ -33,9 +33,12 @@ def test_slices_equal_numpys_whether_or_not_it_fits_in_memory(room, key, axes):
         np.testing.assert_array_equal(lazily.unpacked(SILENT), VALUES)
 
 
-def test_a_bscan_is_decoded_when_it_is_needed_and_only_once():
+@pytest.mark.parametrize("keeping", [True, False])
+def test_a_bscan_is_decoded_when_it_is_needed_and_only_once(keeping):
     pages, read = counted_pages(VALUES)
     lazily = Volume(Path("a"), pages, "yxz")
+    if not keeping:
+        lazily.stop_keeping()
     assert lazily[17].dtype.isnative
     assert read == [16, 17, 18]
     with ThreadPoolExecutor(4) as pool:

@@ -4,21 +4,24 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCheckBox, QDialog, QGridLayout, QLineEdit, QPlainTextEdit
+from qtpy.QtWidgets import QCheckBox, QDialog, QGridLayout, QPlainTextEdit
 
 from napari_octclf.core.description import ScanDescription
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.importing.files import FileList
+from napari_octclf.gui.importing.form import line_edit
 from napari_octclf.gui.importing.preview import DescribedFile
 from napari_octclf.gui.importing.scanners import remember_scanner
 from napari_octclf.gui.widgets import button, column, counted, label, row
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.io.formats.registry import folder_format
+from napari_octclf.jobs.align_edits import add_slide
 from napari_octclf.jobs.importing import Imported, add_entries, import_manifest
 from napari_octclf.jobs.importing_folders import Found, find_files, find_manifest
 
@@ -33,32 +36,44 @@ def add_files(workspace: Workspace, paths: Sequence[Path], join_slices: bool = T
         if (manifest := find_manifest(paths)) is not None:
             return import_manifest(study, manifest, progress)
         found = find_files(paths, join_slices, progress)
-        if found.slides and not found.scans:
-            raise OctclfError(
-                f"{found.slides[0].name} is a slide. Choose its scan in the list, and add the "
-                "slide under Align; or add scans and slides together."
-            )
-        if not found.scans:
+        if not found.scans and not found.slides:
             raise OctclfError(f"There is no scan in {paths[0]}. Choose another folder.")
         return found
 
     def show(result: Imported | Found) -> None:
         if isinstance(result, Imported):
             _announce(workspace, result)
-        else:
+        elif result.scans:
             ImportDialog(workspace, paths, result, join_slices).open()
+        else:
+            _add_slide(workspace, result.slides)
 
     if paths:
         workspace.run("Adding scans", look, show, on_error=lambda error: _refuse(workspace, error))
+
+
+def _add_slide(workspace: Workspace, slides: Sequence[Path]) -> None:
+    """Offer to pair a slide that came without a scan with the scan on show."""
+    session, path = workspace.session, slides[0]
+    if len(slides) > 1 or (scan := session.scan) is None:
+        raise OctclfError(
+            f"{path.name} is a slide. Add scans and slides together, or choose a scan in the list "
+            "and add its slide alone."
+        )
+    study, patient = session.require_study(), session.state.patient_of(scan)
+    question = f"Is {path.name} the slide of {scan.name}, of patient {patient.name}?"
+    if dialogs.confirm(workspace, question, "Add it as that"):
+        work = partial(add_slide, study, scan.id, path)
+        workspace.run("Adding the slide", work, lambda _: session.step.set("Align"))
 
 
 def _tell(workspace: Workspace, text: str) -> None:
     """Show a message, and on a page that scrolls if it is too long for a box."""
     lines = text.splitlines()
     if len(lines) > _LINES_IN_A_MESSAGE:
-        page = workspace.findChild(QPlainTextEdit, "import-log") or QPlainTextEdit(
-            readOnly=True, objectName="import-log"
-        )
+        page = workspace.findChild(QPlainTextEdit, "import-log") or QPlainTextEdit()
+        page.setObjectName("import-log")
+        page.setReadOnly(True)
         page.setPlainText(text)
         workspace.show_page("Import", page)
         lines[_LINES_IN_A_MESSAGE - 1 :] = ["The rest is on the Import page, behind this message."]
@@ -95,8 +110,9 @@ class ImportDialog(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.files, self.described = FileList(found), DescribedFile(workspace)
         self._scan = self.files.current
-        self.preparation = QLineEdit(placeholderText="optional, such as fresh or paraffin block")
-        self.join = QCheckBox("A folder of numbered images is one volume", checked=join_slices)
+        self.preparation = line_edit("optional, such as fresh or paraffin block")
+        self.join = QCheckBox("A folder of numbered images is one volume")
+        self.join.setChecked(join_slices)
         self._heading = label(role="heading")
         self._add = button("Add to the study", self._confirm, primary=True)
         self._lay_out()
@@ -168,7 +184,7 @@ class ImportDialog(QDialog):
             lambda progress: add_entries(study, entries, progress),
             self._added,
             on_error=self._refused,
-            on_end=lambda: job.cancelled and self.reject(),
+            on_end=lambda: self.reject() if job.cancelled else None,
         )
 
     def _added(self, imported: Imported) -> None:

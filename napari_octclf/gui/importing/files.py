@@ -24,7 +24,8 @@ from napari_octclf.jobs.importing_folders import (
 )
 from napari_octclf.study.edit import name_key
 
-SCAN, PATIENT, SPECIMEN, DIAGNOSIS, SLIDE = range(5)
+_TITLES = ("Scan", "Patient", "Specimen", "Diagnosis", "Slide")
+SCAN, PATIENT, SPECIMEN, DIAGNOSIS, SLIDE = range(len(_TITLES))
 _NO_SLIDE = "No slide"
 _NOTHING = "Nothing"
 
@@ -34,7 +35,8 @@ class FileList(QWidget):
         super().__init__()
         self._found, self._rules = found, name_rules(found)
         self._slides = {self._short(slide): slide for slide in found.slides}
-        self.table = QTableWidget(len(found.scans), 5)
+        self.table = QTableWidget(len(found.scans), len(_TITLES))
+        self._cells = [[QTableWidgetItem() for _ in _TITLES] for _ in found.scans]
         self._fill_table()
         self.patient_rule, self.diagnosis_rule = combo_box(), combo_box()
         for title, rule in self._rules.items():
@@ -67,18 +69,21 @@ class FileList(QWidget):
 
     def _fill_table(self) -> None:
         table = self.table
-        table.setHorizontalHeaderLabels(["Scan", "Patient", "Specimen", "Diagnosis", "Slide"])
-        table.verticalHeader().hide()
-        table.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
-        table.horizontalHeader().setDefaultSectionSize(13 * self.fontMetrics().averageCharWidth())
+        table.setHorizontalHeaderLabels(_TITLES)
+        top, side = table.horizontalHeader(), table.verticalHeader()
+        assert top is not None
+        assert side is not None
+        side.hide()
+        side.setDefaultSectionSize(self.fontMetrics().height() + 8)
+        top.setDefaultSectionSize(13 * self.fontMetrics().averageCharWidth())
         for wide in (SCAN, SLIDE):
-            table.horizontalHeader().setSectionResizeMode(wide, QHeaderView.ResizeMode.Stretch)
+            top.setSectionResizeMode(wide, QHeaderView.ResizeMode.Stretch)
         table.setColumnHidden(SLIDE, not self._slides)
         table.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         table.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         table.setWordWrap(False)
         for number, scan in enumerate(self._found.scans):
-            items = [QTableWidgetItem() for _ in range(table.columnCount())]
+            items = self._cells[number]
             items[SCAN].setText(self._short(scan.path))
             items[SCAN].setToolTip(tooltip(str(scan.path)))
             items[SCAN].setCheckState(Qt.CheckState.Checked)
@@ -89,12 +94,12 @@ class FileList(QWidget):
         table.setCurrentCell(0, SCAN)
 
     def _text(self, number: int, at: int) -> str:
-        return str(self.table.item(number, at).text())
+        return str(self._cells[number][at].text())
 
     def _set_column(self, at: int, texts: list[str]) -> None:
         self.table.blockSignals(True)
         for number, text in enumerate(texts):
-            self.table.item(number, at).setText(text)
+            self._cells[number][at].setText(text)
         self.table.blockSignals(False)
         self._count()
 
@@ -112,11 +117,11 @@ class FileList(QWidget):
         if at == SLIDE:
             question = f"Which slide belongs to {self._text(number, SCAN)}?"
             if choice := dialogs.ask_choice(self, question, [*self._slides, _NO_SLIDE]):
-                self.table.item(number, SLIDE).setText("" if choice == _NO_SLIDE else choice)
+                self._cells[number][SLIDE].setText("" if choice == _NO_SLIDE else choice)
 
     def ticked(self) -> list[int]:
         rows = range(self.table.rowCount())
-        return [n for n in rows if self.table.item(n, SCAN).checkState() == Qt.CheckState.Checked]
+        return [n for n in rows if self._cells[n][SCAN].checkState() == Qt.CheckState.Checked]
 
     def _count(self) -> None:
         rows = self.ticked()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QComboBox, QFormLayout, QLineEdit, QWidget
+from qtpy.QtWidgets import QComboBox, QFormLayout, QLabel, QLineEdit, QWidget
 
 from napari_octclf.core.description import ScanDescription, describe
 from napari_octclf.core.errors import OctclfError
@@ -37,6 +37,13 @@ _NUMBERS = {
 }
 
 
+def line_edit(placeholder: str = "", tip: str = "") -> QLineEdit:
+    line = QLineEdit()
+    line.setPlaceholderText(placeholder)
+    line.setToolTip(tooltip(tip))
+    return line
+
+
 def _numbers(said: ScanDescription) -> dict[str, float | None]:
     low, high = said.db_range or (None, None)
     index = said.refractive_index
@@ -66,13 +73,13 @@ class DescriptionForm(QWidget):
         self._shown, self._start = Preview(), ScanDescription()
         self.scanner = combo_box()
         self.scanner.setEditable(True)
+        self.scanner.setLineEdit(line_edit("Name it, and these settings are remembered"))
         self.scanner.addItems(list(known_scanners()))
         self.scanner.setCurrentIndex(-1)
-        self.scanner.lineEdit().setPlaceholderText("Name it, and these settings are remembered")
         self.scanner.textActivated.connect(self._recall)
         self.array, self.axes, self.scale, self.modality = (combo_box() for _ in range(4))
-        self.binary_layout = QLineEdit(placeholderText="such as: uint16 512x1000x1024")
-        self.numbers = {name: QLineEdit(toolTip=tooltip(tip)) for name, tip in _NUMBERS.items()}
+        self.binary_layout = line_edit("such as: uint16 512x1000x1024")
+        self.numbers = {name: line_edit(tip=tip) for name, tip in _NUMBERS.items()}
         for combo in (self.array, self.axes, self.scale, self.modality):
             combo.activated.connect(self.changed)
         for line in (self.binary_layout, *self.numbers.values()):
@@ -82,10 +89,11 @@ class DescriptionForm(QWidget):
 
     def _lay_out(self) -> None:
         numbers = self.numbers
-        self._rows = QFormLayout(self)
-        self._rows.setContentsMargins(0, 0, 0, 0)
-        self._rows.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+        layout = QFormLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
         spacing = (part for axis in "zyx" for part in (label(axis), numbers[axis]))
+        self._titles: dict[QWidget, QWidget] = {}
         for title, widget in {
             "Scanner": self.scanner,
             "Which array": self.array,
@@ -97,7 +105,8 @@ class DescriptionForm(QWidget):
             "Grey levels span (dB)": row(numbers["db_min"], label("to"), numbers["db_max"]),
             "Modality": self.modality,
         }.items():
-            self._rows.addRow(title, widget)
+            self._titles[widget] = QLabel(title)
+            layout.addRow(self._titles[widget], widget)
 
     def value(self) -> ScanDescription:
         """Return what the person has stated, or raise an error that says which field is wrong."""
@@ -156,7 +165,7 @@ class DescriptionForm(QWidget):
         layout = bool(headerless) or self.binary_layout.hasFocus()
         for widget, wanted in ((self.array, bool(arrays or array)), (self.binary_layout, layout)):
             widget.setVisible(wanted)
-            self._rows.labelForField(widget).setVisible(wanted)
+            self._titles[widget].setVisible(wanted)
 
     def _recall(self, name: str) -> None:
         """Fill in a scanner's settings, but not over a spacing that this file states itself."""

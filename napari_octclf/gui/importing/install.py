@@ -92,7 +92,8 @@ def _export(workspace: Workspace, suffix: str) -> None:
     suggested = study.folder / f"{bare_name(handle.path)}-export.ome{suffix}"
     if (path := dialogs.save_file(workspace, "Export the scan", suggested)) is None:
         return
-    sources = (item.source for item in (*study.state.scans.values(), *study.state.slides.values()))
+    sources = [scan.source for scan in study.state.scans.values()]
+    sources += [slide.source for slide in study.state.slides.values()]
     if path.exists() and path.resolve() in map(study.locate, sources):
         raise OctclfError(f"{path} is one of this study's own files. Choose another name.")
 

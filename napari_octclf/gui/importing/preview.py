@@ -77,7 +77,8 @@ class DescribedFile(QWidget):
         self.pictures = {plane: Thumbnail() for plane in _TITLES}
         self._captions = {plane: label() for plane in _TITLES}
         self._problem, self._notes = label(role="warning"), label(role="hint")
-        messages = QScrollArea(widgetResizable=True)
+        messages = QScrollArea()
+        messages.setWidgetResizable(True)
         messages.setWidget(column(self._problem, self._notes, None))
         messages.setFixedHeight(6 * self.fontMetrics().height())
         self._grid = grid = QGridLayout(self)
@@ -131,6 +132,8 @@ class DescribedFile(QWidget):
             self._judge("", ready=False)
             return
         said = stated.over(preview.file_says)
+        if preview.z_in_tissue and stated.spacing.z is None:
+            said = said.but(refractive_index=None)
         for at, plane in enumerate(_TITLES):
             shown = plane in preview.pictures
             self.pictures[plane].setVisible(shown)

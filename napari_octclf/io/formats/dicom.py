@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom.pixels import get_decoder
+from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import pixel_dtype
 
 from napari_octclf.core.arrays import Array, LazyArray

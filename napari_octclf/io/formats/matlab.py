@@ -45,9 +45,9 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
 
 
 def _check_tags(path: Path, position: int, size_bytes: int) -> None:
-    """Check the type codes of a variable's values, as an unknown one makes SciPy end the process."""
+    """Check a variable's type codes, since an unknown one makes SciPy end the process."""
     content = np.memmap(path, np.uint8, "r").data
-    tag = struct.Struct("<II" if content[126:128] == b"IM" else ">II")
+    tag = struct.Struct("<II" if bytes(content[126:128]) == b"IM" else ">II")
     end = _FILE_HEADER_BYTES
     for _ in range(position + 1):
         kind, length = tag.unpack_from(content, end)

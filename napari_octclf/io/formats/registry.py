@@ -5,7 +5,6 @@ from pathlib import Path
 
 from napari_octclf.core.description import ScanDescription
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.io.fingerprint import files_of
 from napari_octclf.io.stored import (
     MAX_IMAGE_PIXELS,
     MAX_SCAN_BYTES,
@@ -94,6 +93,26 @@ def folder_format(folder: Path) -> str | None:
     if any((folder / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray")):
         return "omezarr"
     return "thorlabs" if (folder / "Header.xml").is_file() else None
+
+
+def is_stray(path: Path) -> bool:
+    """Whether a file is one that operating systems and editors leave in folders."""
+    name = path.name.lower()
+    hidden = name.startswith((".", "~$")) and name not in (".zarray", ".zattrs", ".zgroup")
+    return hidden or name in ("thumbs.db", "desktop.ini", "__macosx")
+
+
+def files_of(path: Path) -> dict[str, Path]:
+    """Return a file, or the files that make up a folder's scan, by their names within it."""
+    if not path.is_dir():
+        return {"": path}
+    if folder_format(path):
+        found = list(path.rglob("*"))
+    else:
+        # DICOM exports often have no extension.
+        found = [f for f in path.iterdir() if f.suffix.lower() in (*SLICE_SUFFIXES, "")]
+    kept = (file for file in found if file.is_file() and not is_stray(file))
+    return dict(sorted((file.relative_to(path).as_posix(), file) for file in kept))
 
 
 def _check(path: Path, stored: StoredArray) -> None:

@@ -13,8 +13,7 @@ from napari_octclf.core.arrays import Array
 from napari_octclf.core.description import ScanDescription
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.io.axes import spatial_shape
-from napari_octclf.io.fingerprint import is_stray
-from napari_octclf.io.formats.registry import SLICE_SUFFIXES, open_stored
+from napari_octclf.io.formats.registry import files_of, open_stored
 from napari_octclf.io.lazy import Pages
 from napari_octclf.io.stored import StoredArray, reading, sized
 
@@ -22,10 +21,8 @@ from napari_octclf.io.stored import StoredArray, reading, sized
 def slice_files(folder: Path) -> tuple[list[Path], list[Path]]:
     """Return the largest set of images named alike but for numbers, in order, and the others."""
     alike = defaultdict(list)
-    for file in natsorted(folder.iterdir(), key=lambda file: file.name.casefold()):
-        # DICOM exports often have no extension.
-        image = file.suffix.lower() in (*SLICE_SUFFIXES, "") and file.name != "DICOMDIR"
-        if image and file.is_file() and not is_stray(file):
+    for file in natsorted(files_of(folder).values(), key=lambda file: file.name.casefold()):
+        if file.name != "DICOMDIR":
             alike[re.sub(r"\d+", "#", file.name.casefold())].append(file)
     slices = max(alike.values(), key=len, default=[])
     return slices, [file for files in alike.values() if files is not slices for file in files]

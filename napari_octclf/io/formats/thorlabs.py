@@ -22,6 +22,7 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
     header = Header.of(container)
     processed = _INTENSITY in header.files or _INTENSITY in container
     choice = (wanted.array or ("Intensity" if processed else SPECTRA)).capitalize()
+    data: LazyArray
     if choice == SPECTRA:
         # Reconstruction is slow to import, and most files are processed.
         from napari_octclf.io.formats.thorlabs_spectra import reconstructed

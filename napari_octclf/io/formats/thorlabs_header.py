@@ -13,7 +13,7 @@ from defusedxml import ElementTree
 
 from napari_octclf.core.arrays import Array, LazyArray
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.io.fingerprint import files_of
+from napari_octclf.io.formats.registry import files_of
 from napari_octclf.io.lazy import Packed, mapped, streamed
 from napari_octclf.io.stored import byte_count, check_archive, check_holds, check_unpacked, damaged
 

@@ -1,5 +1,6 @@
 """TIFF images and stacks: plain, Big, ImageJ and OME."""
 
+import logging
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -16,16 +17,18 @@ from napari_octclf.io.formats.tiff_tags import with_metadata
 from napari_octclf.io.lazy import Packed, Pages, mapped
 from napari_octclf.io.stored import StoredArray, check_holds, choose_array, damaged
 
+# tifffile logs the damage that it meets. The checks here give the user one message for it.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
 _COLOUR_MODELS = (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
+# A tiled colour image with a side longer than this is a slide, even without a pyramid.
+_SLIDE_PX = 4096
 
 
 def read(path: Path, wanted: ScanDescription) -> StoredArray:
     with tifffile.TiffFile(path) as tiff:
         if tiff.is_svs or tiff.is_ndpi:
             raise OctclfError(f"{path} is a whole slide, not a scan. Add it as a slide.")
-        if tiff.is_ome:
-            # tifffile's own parser would expand entities.
-            ElementTree.fromstring(tiff.ome_metadata)
         _check_whole(path, tiff)
         number, name = _choose_series(path, tiff, wanted)
         series = tiff.series[number]
@@ -38,10 +41,23 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
         return with_metadata(path, tiff, number, stored)
 
 
+def holds_slide(path: Path) -> bool:
+    """Whether a TIFF file comes from a slide scanner."""
+    with tifffile.TiffFile(path) as tiff:
+        _check_whole(path, tiff)
+        series, page = tiff.series[0], tiff.pages.first
+        large = series.is_pyramidal or max(page.shape) > _SLIDE_PX
+        flat_colour = series.ndim == 3 and series.shape[series.axes.find("C")] in (3, 4)
+        return bool(tiff.is_svs or (flat_colour and large and page.is_tiled))
+
+
 def _check_whole(path: Path, tiff: tifffile.TiffFile) -> None:
     """Refuse a file that is cut short, of which tifffile would read the first part."""
     if not tiff.pages:
         raise damaged(path, "it has no readable page")
+    if tiff.is_ome:
+        # Before tifffile's own parser, which would expand entities.
+        ElementTree.fromstring(tiff.ome_metadata)
     handle, layout = tiff.filehandle, tiff.tiff
     handle.seek(tiff.pages.next_page_offset or 0)
     if handle.read(layout.offsetsize) != bytes(layout.offsetsize):
@@ -102,7 +118,7 @@ def _pixels(path: Path, tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries
 def _values(path: Path, tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> LazyArray:
     shape, dtype, key = series.shape, series.dtype, series.keyframe
     if series.is_multifile:
-        raise OctclfError(f"{path} is one of a set of OME-TIFF files. Add their folder instead.")
+        raise OctclfError(f"{path} is one of a set of OME-TIFF files. Save the set as one.")
     if series.dataoffset is not None and key.is_memmappable:
         return mapped(path, shape, dtype.newbyteorder(tiff.byteorder), series.dataoffset)
     pages = [page for page in series if page is not None]
