@@ -20,6 +20,8 @@ def furnish(workspace: Workspace) -> Workspace:
     """Add every part to an empty workspace, and return it."""
     for part in _PARTS:
         part.install(workspace)
+        for menu in workspace.menus.values():
+            menu.addSeparator()
     workspace.session.set_study(None)
     return workspace
 

@@ -1,5 +1,7 @@
 """Where every failure in the window ends: a plain dialog, and a log of the unexpected ones."""
 
+import math
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +14,9 @@ from napari_octclf import __version__
 from napari_octclf.core.errors import Cancelled, OctclfError
 from napari_octclf.gui import dialogs
 from napari_octclf.study.database import now
+
+_MUTED_S = 3.0
+_muted_until: dict[str, float] = {}
 
 
 def log_path() -> Path:
@@ -35,17 +40,22 @@ def anonymous_trace(error: BaseException) -> str:
 
 def report_unexpected(parent: QWidget | None, error: BaseException) -> None:
     """Log an error that is a fault in the program, and tell the user what it means for them."""
-    path = log_path()
+    path, trace = log_path(), anonymous_trace(error)
+    # A fault in painting or hovering comes again as soon as its dialog closes, or while it is open.
+    if time.monotonic() < _muted_until.get(trace, 0):
+        return
+    _muted_until[trace] = math.inf
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a", encoding="utf-8") as log:
-            log.write(f"{now()} napari-octclf {__version__}\n{anonymous_trace(error)}\n\n")
+            log.write(f"{now()} napari-octclf {__version__}\n{trace}\n\n")
     dialogs.tell(
         parent,
         f"That did not work, because of a fault in octclf ({type(error).__name__}). Everything "
         "that you entered before is saved.\n\nIf it happens again, send this file to whoever "
         f"looks after octclf. It names no patient.\n{path}",
     )
+    _muted_until[trace] = time.monotonic() + _MUTED_S
 
 
 def report(parent: QWidget | None, error: BaseException) -> None:

@@ -23,7 +23,7 @@ def _limit(field: FieldInfo, names: tuple[str, str], default: float) -> Any:
     return next((limit for limit in found if limit is not None), default)
 
 
-def _editor(field: FieldInfo, value: object) -> Any:
+def _editor(field: FieldInfo, value: Any) -> Any:
     kind = field.annotation
     if kind is bool:
         return CheckBox(text="")

@@ -1,6 +1,6 @@
 """The workspace inside a napari window, whose own layers it never touches."""
 
-from typing import Any
+from typing import Any, cast
 
 import napari
 from qtpy.QtCore import Qt, QTimer
@@ -23,7 +23,6 @@ class DockedWorkspace(Workspace):
         self._dock: QDockWidget | None = None
         self._folded: list[QWidget] = []
         furnish(self)
-        self.menus["View"].addSeparator()
         self.napari_panels = self.add_action(
             "View", "Show napari's own panels", self._arrange, needs_study=False
         )
@@ -33,8 +32,10 @@ class DockedWorkspace(Workspace):
         napari_viewer.layers.events.inserted.connect(self._make_room)
         if alone:
             self.session.study_changed.connect(self._set_title)
-            self.menus["Study"].addSeparator()
-            self.add_action("Study", "Quit", lambda: self.window().close(), needs_study=False)
+            self.add_action("Study", "Quit", self._quit, needs_study=False)
+
+    def _quit(self) -> None:
+        cast(QWidget, self.window()).close()
 
     def _set_title(self) -> None:
         study = self.session.study
@@ -46,6 +47,8 @@ class DockedWorkspace(Workspace):
             self._dock = dock
             dock.destroyed.connect(self.session.close)
             dock.topLevelChanged.connect(self._arrange)
+            for pane in self.panes:
+                pane.warm_up()
             if self._alone:
                 dock.setTitleBarWidget(QWidget())
                 dock.setContentsMargins(0, 0, 0, 0)

@@ -3,7 +3,9 @@
 import gc
 import signal
 import sys
+import time
 from pathlib import Path
+from typing import Any
 
 import napari
 from napari.qt import get_qapp
@@ -26,7 +28,7 @@ def open_window(path: Path | None = None) -> tuple[napari.Viewer, DockedWorkspac
     workspace = DockedWorkspace(viewer, alone=True)
     viewer.window.add_dock_widget(workspace, name="octclf", area="right")
     viewer.show()
-    window = workspace.window()
+    window: Any = workspace.window()
     window.setGeometry(window.screen().availableGeometry())
     window.showMaximized()
     if path is not None:
@@ -46,3 +48,8 @@ def launch(path: Path | None = None) -> None:
     get_qapp().exec()
     sys.excepthook = sys.__excepthook__
     workspace.session.close()
+    # Cancelled jobs get a moment to remove the files that they had half written.
+    deadline = time.monotonic() + 5
+    while workspace.session.jobs.running and time.monotonic() < deadline:
+        get_qapp().processEvents()
+        time.sleep(0.02)

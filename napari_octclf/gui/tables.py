@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QTableView
@@ -65,7 +65,8 @@ class Table(QTableView, Generic[T]):
         self.setShowGrid(False)
         self.setWordWrap(False)
         self.setTabKeyNavigation(False)
-        self.header, side = self.horizontalHeader(), self.verticalHeader()
+        self.header = cast(QHeaderView, self.horizontalHeader())
+        side = cast(QHeaderView, self.verticalHeader())
         side.hide()
         side.setDefaultSectionSize(self.fontMetrics().height() + 8)
         self.header.setHighlightSections(False)

@@ -91,19 +91,22 @@ class Workspace(QWidget):
         self.stage.setContentsMargins(0, 0, 0, 0)
         self.stage.addWidget(self.pictures, 1)
         self.pages = QTabWidget()
+        self.pages.setTabBar(tabs := QTabBar())
         self.pages.setTabBarAutoHide(True)
+        tabs.setExpanding(False)
+        tabs.setDrawBase(False)
         self.pages.addTab(page := QWidget(), PICTURES)
         self.pages.setTabsClosable(True)
         self.pages.tabCloseRequested.connect(self.pages.removeTab)
         for edge in (QTabBar.ButtonPosition.LeftSide, QTabBar.ButtonPosition.RightSide):
-            self.pages.tabBar().setTabButton(0, edge, None)
+            tabs.setTabButton(0, edge, None)
         page.setLayout(self.stage)
         self.columns = QSplitter()
         self.columns.addWidget(side := QWidget())
         self.columns.addWidget(self.pages)
         self.columns.addWidget(self.steps)
         self.columns.setStretchFactor(1, 1)
-        self.columns.setSizes([245, 600, 335])
+        self.columns.setSizes([255, 600, 335])
         self.side = QVBoxLayout(side)
         self.side.setContentsMargins(4, 0, 0, 0)
         for splitter in (self.upper, self.pictures, self.columns):
@@ -263,7 +266,7 @@ class Workspace(QWidget):
             scans = [s.id for s in state.scans_of(state.slides[region.slide_id].specimen_id)]
             scans.sort(key=lambda id_: self.session.scan is None or id_ != self.session.scan.id)
         else:
-            scans = [id_ for id_ in [region.scan_id or scan_id] if id_ in state.scans]
+            scans = [id_ for id_ in [region.scan_id or scan_id or 0] if id_ in state.scans]
         places = ((id_, placed) for id_ in scans for placed in regions_on_scan(state, id_))
         found = next((place for place in places if place[1].region.id == region_id), None)
         if found is not None:

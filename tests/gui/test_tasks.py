@@ -80,8 +80,10 @@ def test_an_unexpected_error_is_logged_without_the_patient(told):
         except KeyError as error:
             raise ValueError(f"/scans/{name}/a.tif") from error
 
-    with errors.reporting(None):
-        read_patient("Jane Doe")
+    for _ in range(3):
+        with errors.reporting(None):
+            read_patient("Jane Doe")
+    assert len(told) == 1
     log = errors.log_path().read_text(encoding="utf-8")
     assert all(word in log for word in ("ValueError", "KeyError", "in read_patient"))
     assert "Jane" not in log + told[0]

@@ -4,7 +4,15 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from qtpy.QtWidgets import QCheckBox, QMenu, QPushButton, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtWidgets import (
+    QCheckBox,
+    QHBoxLayout,
+    QMenu,
+    QPushButton,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
 
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.errors import guarded
@@ -41,14 +49,15 @@ class ClassRow(QWidget):
             edits += [("Rename…", panel.rename), ("Merge into…", panel.merge)]
             edits += [("Remove…", panel.remove)]
         for text, edit in edits:
-            self.menu.addAction(text).triggered.connect(guarded(panel, partial(edit, tissue)))
+            self.menu.addAction(text, guarded(panel, partial(edit, tissue)))
         more = QPushButton("…")
         more.setToolTip("Rename, recolour, merge or remove")
         more.clicked.connect(lambda: self.menu.popup(more.mapToGlobal(more.rect().bottomLeft())))
-        layout = row(self.pick, self.suspicious, more)
-        layout.layout().setStretch(0, 1)
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for widget in (self.pick, self.suspicious, more):
+            layout.addWidget(widget, int(widget is self.pick))
         self.suspicious.setVisible(not tissue.exclude)
-        self.setLayout(layout.layout())
 
     def show_count(self, regions: int) -> None:
         key = "" if self._key is None else f"{self._key}  "

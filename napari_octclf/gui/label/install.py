@@ -7,7 +7,7 @@ from qtpy.QtGui import QKeySequence
 
 from napari_octclf.gui.errors import guarded
 from napari_octclf.gui.label.classes import ClassPanel, by_key
-from napari_octclf.gui.label.drawing import Polygon, Stamp
+from napari_octclf.gui.label.drawing import Polygon, Stamp, WholeScan
 from napari_octclf.gui.label.outlines import Outlines
 from napari_octclf.gui.label.regions import RegionTable
 from napari_octclf.gui.label.selecting import Select
@@ -28,11 +28,11 @@ class Labelling(QObject):
         self.relabel.setPlaceholderText("No region is selected")
         self.relabel.setToolTip("The selected region's class")
         self._selected = row(self.relabel, button("Delete", self._delete_region))
-        self._selected.layout().setStretch(0, 1)
         stamp = Stamp(workspace)
         workspace.set_resting_tool("Label", stamp)
         tools = {"Stamp": stamp, "Outline": Polygon(workspace), "Select": self.select}
-        buttons = row(*(workspace.tool_button(text, tool) for text, tool in tools.items()))
+        whole = button("Whole scan", WholeScan(workspace).label, tip="Label all of this scan")
+        buttons = row(*(workspace.tool_button(text, tool) for text, tool in tools.items()), whole)
         workspace.add_section("Label", self.classes, order=0)
         workspace.add_section("Label", buttons, "Tool", order=10)
         workspace.add_section("Label", self.regions, order=20, stretch=True)

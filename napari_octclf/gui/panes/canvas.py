@@ -1,5 +1,6 @@
-"""A napari canvas that shows named pictures. Its layers are only ever a copy of the study."""
+"""A napari canvas that shows pictures. Its layers are only ever a copy of the study."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,7 +42,7 @@ class Layer:
 def new_viewer() -> tuple[ViewerModel, QtViewer]:
     """Return a napari viewer of our own, on black, which takes no keys and no dropped files."""
     viewer = ViewerModel()
-    viewer.canvas.background_color_override = "black"  # type: ignore[assignment]
+    viewer.canvas.background_color_override = "black"
     widget = QtViewer(viewer)
     widget.dims.hide()
     widget.setAcceptDrops(False)
@@ -50,39 +51,56 @@ def new_viewer() -> tuple[ViewerModel, QtViewer]:
 
 
 class Canvas:
-    """Adding or removing a napari layer is slow, so layers are kept and given new data."""
+    """Making or removing a napari layer is slow, so spare ones are kept and given new data."""
 
     def __init__(self) -> None:
         self.viewer, self.widget = new_viewer()
-        self._images: dict[tuple[str, bool], Image] = {}
+        self._sources: dict[Image, Array] = {}
 
-    def show(self, layers: dict[str, Layer], shape: tuple[int, int], to_world: Floats) -> None:
+    def _add_spare(self, colour: bool) -> Image:
+        blank = np.zeros((8, 8, 4) if colour else (8, 8), np.uint8)
+        image = Image(blank, rgb=colour, contrast_limits=(0, 255), visible=False)
+        self.viewer.add_layer(image)
+        return image
+
+    def warm_up(self) -> None:
+        """Make the usual layers and draw them once, which compiles their shaders."""
+        for colour in (False, True, True):
+            self._add_spare(colour).visible = True
+        self.widget.canvas.native.grabFramebuffer()
+
+    def show(self, layers: Sequence[Layer], shape: tuple[int, int], to_world: Floats) -> None:
         """Show these pictures and no others, the first at the bottom."""
-        images = [self._image(name, layer) for name, layer in layers.items()]
-        for layer, image in zip(layers.values(), images, strict=True):
-            affine = _SWAP @ to_world @ layer.to_frame(shape) @ _SWAP
-            if not np.array_equal(image.affine.affine_matrix, affine):
-                image.affine = affine
-            _update(image, opacity=layer.opacity, contrast_limits=list(layer.limits))
-            if not image.rgb and image.colormap.name != layer.colormap:
-                image.colormap = layer.colormap
         stack = self.viewer.layers
-        for image in stack:
-            _update(image, visible=image in images)
-        if [image for image in stack if image in images] != images:
+        spare = [image for image in stack if isinstance(image, Image)]
+        images = []
+        for layer in layers:
+            colour = layer.data.ndim == 3
+            image = next((image for image in spare if image.rgb == colour), None)
+            spare = [other for other in spare if other is not image]
+            images.append(image := self._add_spare(colour) if image is None else image)
+            self._fill(image, layer, _SWAP @ to_world @ layer.to_frame(shape) @ _SWAP)
+        for image in spare:
+            _update(image, visible=False)
+        if [image for image in stack if image.visible] != images:
             for image in images:
                 stack.move(stack.index(image), len(stack))
 
-    def _image(self, name: str, layer: Layer) -> Image:
-        kind = (name, layer.data.ndim == 3)
-        image = self._images.get(kind)
-        if image is None or image not in self.viewer.layers:
-            image = Image(layer.data, name=name, rgb=kind[1], contrast_limits=layer.limits)
-            self._images[kind] = image
-            self.viewer.add_layer(image)
-        elif image.data is not layer.data:
-            image.data = layer.data
-        return image
+    def _fill(self, image: Image, layer: Layer, affine: Floats) -> None:
+        if not np.array_equal(image.affine.affine_matrix, affine):
+            image.affine = affine
+        if self._sources.get(image) is not layer.data:
+            self._sources[image] = layer.data
+            held = np.asarray(image.data)
+            if (held.shape, held.dtype) == (layer.data.shape, layer.data.dtype):
+                # Several times as fast as new data, for which napari measures everything again.
+                held[...] = layer.data
+                image.refresh(thumbnail=False, extent=False, highlight=False)
+            else:
+                image.data = np.array(layer.data, order="C")
+        if not image.rgb and image.colormap.name != layer.colormap:
+            image.colormap = layer.colormap
+        _update(image, opacity=layer.opacity, contrast_limits=list(layer.limits), visible=True)
 
     def look(self, centre: tuple[float, float], zoom: float) -> None:
         """Put a world (x, y) in the middle, at ``zoom`` screen pixels to a world unit."""

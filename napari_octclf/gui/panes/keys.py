@@ -88,7 +88,7 @@ def scale_bar(frame: Frame, to_screen: QTransform, longest_px: float) -> tuple[f
 def paint_scale_bar(painter: QPainter, area: QRectF, frame: Frame, to_screen: QTransform) -> None:
     width, text = scale_bar(frame, to_screen, 110.0)
     right, bottom = area.right() - _MARGIN_PX, area.bottom() - _MARGIN_PX
-    painter.fillRect(QRectF(right - width - 2, bottom - 7, width + 2, 7), _PLATE)
+    painter.fillRect(QRectF(right - width - 2, bottom - 7, width + 2, 7), QColor("black"))
     painter.fillRect(QRectF(right - width - 1, bottom - 5, width, 3), QColor("white"))
     top = bottom - 7 - painter.fontMetrics().height()
     paint_tag(painter, QPointF(right - tag_width(painter, text), top), text)

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import shapely
 from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF, QTransform
+
+from napari_octclf.core.arrays import Floats
 
 _SHADE = QColor(0, 0, 0, 165)
 _DOT_RADIUS_PX = 4.0
@@ -39,6 +42,14 @@ class Mark:
         if shapely.get_dimensions(self.geometry) > 0:
             return []
         return [QPointF(x, y) for x, y in shapely.get_coordinates(self.geometry).tolist()]
+
+
+def depth_line(depths: Floats) -> shapely.Geometry:
+    """Return a line along a B-scan, broken where its depth is NaN."""
+    points = np.column_stack([np.arange(len(depths)), depths])
+    runs = np.flatnonzero(np.diff(np.isfinite(depths), prepend=False, append=False)).reshape(-1, 2)
+    lines = [points[start:stop] for start, stop in runs if stop - start > 1]
+    return shapely.MultiLineString(lines).simplify(0.3, preserve_topology=False)
 
 
 def paint_mark(painter: QPainter, mark: Mark, to_screen: QTransform) -> None:

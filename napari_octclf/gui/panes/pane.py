@@ -154,21 +154,30 @@ class Pane(QWidget):
     def keys(self) -> list[Legend | ColourBar]:
         return [item.key for item in self._visible().values() if item.key is not None]
 
-    def _show_layers(self) -> None:
-        if self.frame is None or (self.canvas is None and not self.layers):
-            return
+    def _make_canvas(self) -> Canvas:
+        """Make the canvas late, since that is slow and many panes are never used."""
         if self.canvas is None:
-            # Made late, because a canvas is slow to make and many panes are never used.
             self.canvas = Canvas()
             self.canvas.widget.setParent(self)
-            self.canvas.widget.setGeometry(self.rect())
             self.canvas.widget.show()
             self.canvas.widget.lower()
-        count = len(self.canvas.viewer.layers)
-        self.canvas.show(self.layers, self.frame.shape, self.frame.square_matrix)
-        if count != len(self.canvas.viewer.layers):
-            # napari moves its camera to the first layer that it is given.
-            self.canvas.look((self.centre.x(), self.centre.y()), self.zoom)
+        return self.canvas
+
+    def warm_up(self) -> None:
+        """Make the canvas and its usual layers now, so that the first picture causes no stall."""
+        self._make_canvas().warm_up()
+
+    def _show_layers(self) -> None:
+        # With nothing to show, the glass is painted black over whatever the canvas holds.
+        if self.frame is None or not self.layers:
+            return
+        canvas = self._make_canvas()
+        count, size = len(canvas.viewer.layers), canvas.widget.size()
+        canvas.widget.setGeometry(self.rect())
+        canvas.show([*self.layers.values()], self.frame.shape, self.frame.square_matrix)
+        if count != len(canvas.viewer.layers) or size != self.size():
+            # napari moves its camera when it is resized or given its first layer.
+            canvas.look((self.centre.x(), self.centre.y()), self.zoom)
 
     def paint(self, painter: QPainter) -> None:
         area = QRectF(self.rect())
@@ -273,7 +282,7 @@ class Pane(QWidget):
     def resizeEvent(self, _: Any) -> None:
         self.glass.setGeometry(self.rect())
         self.notice.setGeometry(self.rect())
-        if self.canvas is not None:
+        if self.canvas is not None and self.layers:
             self.canvas.widget.setGeometry(self.rect())
         self._settle()
 

@@ -20,13 +20,13 @@ class ViewBar(QWidget):
         self._depth_um = _FIRST_DEPTH_UM
         self.views = combo_box()
         self.views.setMinimumWidth(170)
-        self.depth, self.bscan = (QSlider(Qt.Orientation.Horizontal) for _ in range(2))
+        self.level, self.bscan = (QSlider(Qt.Orientation.Horizontal) for _ in range(2))
         self.depth_text = label()
         self.depth_text.setWordWrap(False)
         self.depth_text.setMinimumWidth(60)
         self._of_volumes = (
             label("Depth"),
-            self.depth,
+            self.level,
             self.depth_text,
             label("B-scan"),
             self.bscan,
@@ -38,7 +38,7 @@ class ViewBar(QWidget):
         layout.addStretch(0)
         session = self._session
         self.views.activated.connect(lambda _: session.view.set(self.views.currentData()))
-        self.depth.valueChanged.connect(self._choose_depth)
+        self.level.valueChanged.connect(self._choose_depth)
         self.bscan.valueChanged.connect(lambda y: session.pin(session.pinned[0], y))
         session.scan_changed.connect(self._enter_scan)
         session.prepared_changed.connect(self._enter_scan)
@@ -57,7 +57,7 @@ class ViewBar(QWidget):
             return
         for widget in self._of_volumes:
             widget.setVisible(scan.plane is None)
-        for slider, length in ((self.depth, scan.shape[2]), (self.bscan, scan.shape[0])):
+        for slider, length in ((self.level, scan.shape[2]), (self.bscan, scan.shape[0])):
             slider.blockSignals(True)
             slider.setMaximum(length - 1)
             slider.blockSignals(False)
@@ -85,7 +85,7 @@ class ViewBar(QWidget):
 
     def _follow(self) -> None:
         session = self._session
-        for slider, value in ((self.depth, session.depth_px.value), (self.bscan, session.bscan)):
+        for slider, value in ((self.level, session.depth_px.value), (self.bscan, session.bscan)):
             slider.blockSignals(True)
             slider.setValue(value)
             slider.blockSignals(False)

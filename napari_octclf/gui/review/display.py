@@ -4,17 +4,16 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import shapely
 from qtpy.QtCore import QObject, QTimer
 
-from napari_octclf.core.arrays import Array, Floats
+from napari_octclf.core.arrays import Array
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import Plane, depth_step_um
 from napari_octclf.gui.panes.canvas import Layer
 from napari_octclf.gui.panes.frame import Frame
 from napari_octclf.gui.panes.keys import ColourBar
-from napari_octclf.gui.panes.marks import Mark
+from napari_octclf.gui.panes.marks import Mark, depth_line
 from napari_octclf.gui.panes.pane import PICTURE, Pane
 from napari_octclf.gui.review.view import View
 from napari_octclf.gui.review.views import BSCAN, ENFACE, preview
@@ -58,14 +57,6 @@ def _compute(view: View, prepared: PreparedScan, index: int, progress: Progress)
     data = view.compute(prepared, index, progress)
     unit = view.unit.replace("{depth}", prepared.depth_unit)
     return _Shown(view, index, data, view.limits or _limits(data), unit)
-
-
-def _line(depths: Floats) -> shapely.Geometry:
-    """Return a line along a B-scan, broken where its depth is NaN."""
-    points = np.column_stack([np.arange(len(depths)), depths])
-    runs = np.ma.clump_unmasked(np.ma.masked_invalid(depths))
-    lines = [points[run] for run in runs if run.stop - run.start > 1]
-    return shapely.MultiLineString(lines).simplify(0.3, preserve_topology=False)
 
 
 _PREVIEW = View("preview", "Preview, while the surface is found", preview, limits=None)
@@ -221,8 +212,8 @@ class ScanDisplay(QObject):
         if session.prepared and session.surface is not None and pane.frame and pane.layers:
             depths = session.surface[pane.frame.bscan or 0]
             if session.prepared.scan.has_surface:
-                marks.append(Mark(_line(depths), _SURFACE_COLOUR, width=1))
+                marks.append(Mark(depth_line(depths), _SURFACE_COLOUR, width=1))
             if session.prepared.scan.plane is None and self._view(Plane.ENFACE).by_depth:
-                level = _line(depths + session.depth_px.value)
+                level = depth_line(depths + session.depth_px.value)
                 marks.append(Mark(level, _DEPTH_COLOUR, width=1, dashed=True))
         pane.put("surface", marks=marks)

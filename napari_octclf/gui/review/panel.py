@@ -1,10 +1,11 @@
 """Review's own controls: what the scan is, contrast, ruler and snapshot."""
 
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from qtpy.QtCore import QBuffer, Qt
-from qtpy.QtGui import QPixmap
+from qtpy.QtGui import QClipboard, QPixmap
 from qtpy.QtWidgets import QApplication, QVBoxLayout, QWidget
 from superqt import QRangeSlider
 
@@ -38,7 +39,7 @@ class ReviewPanel(QWidget):
         super().__init__()
         self._workspace, self._session = workspace, workspace.session
         self.heading, self.facts, self.notes = label(role="heading"), label(), label(role="warning")
-        self.contrast = QRangeSlider(Qt.Orientation.Horizontal)
+        self.contrast = QRangeSlider(Qt.Orientation.Horizontal)  # type: ignore[no-untyped-call]
         self.contrast.setRange(0, _LEVELS)
         self.contrast.setValue((0, _LEVELS))
         self.contrast.valueChanged.connect(self._choose_contrast)
@@ -105,7 +106,7 @@ class ReviewPanel(QWidget):
         return (self.volume if self.volume.isVisible() else self._workspace.pictures).grab()
 
     def copy_snapshot(self) -> None:
-        QApplication.clipboard().setPixmap(self._snapshot())
+        cast(QClipboard, QApplication.clipboard()).setPixmap(self._snapshot())
         self._workspace.say("Copied the pictures. Paste them into your slides.")
 
     def save_snapshot(self) -> None:

@@ -5,8 +5,9 @@ from qtpy.QtWidgets import QAction
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.widgets import counted, literal
 from napari_octclf.gui.workspace import Workspace
+from napari_octclf.jobs.scan_edits import drop_if_empty
 from napari_octclf.study.edit import Edit, name_key, tidy_name
-from napari_octclf.study.records import Patient, ScanRecord, SlideRecord, Specimen
+from napari_octclf.study.records import Patient, Specimen
 
 
 def add_undo(workspace: Workspace) -> None:
@@ -35,14 +36,6 @@ def add_undo(workspace: Workspace) -> None:
             entry.setText(literal(f"{verb}: {action}") if action else verb)
 
     session.state_changed.connect(describe)
-
-
-def _drop_if_empty(edit: Edit, specimen: Specimen) -> None:
-    items = [*edit.rows(ScanRecord).values(), *edit.rows(SlideRecord).values()]
-    if all(item.specimen_id != specimen.id for item in items):
-        edit.delete(specimen)
-    if all(other.patient_id != specimen.patient_id for other in edit.rows(Specimen).values()):
-        edit.delete(edit.rows(Patient)[specimen.patient_id])
 
 
 def _move_specimen(edit: Edit, specimen: Specimen, patient: Patient) -> None:
@@ -94,7 +87,7 @@ def _remove_scan(workspace: Workspace) -> None:
     if dialogs.confirm(workspace, question, "Remove"):
         with session.require_study().edit("Remove a scan") as edit:
             edit.delete(scan)
-            _drop_if_empty(edit, session.state.specimens[scan.specimen_id])
+            drop_if_empty(edit, session.state.specimens[scan.specimen_id])
 
 
 def add_scan_actions(workspace: Workspace) -> list[QAction]:

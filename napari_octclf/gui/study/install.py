@@ -3,6 +3,7 @@
 from functools import partial
 
 from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QMenu
 
 from napari_octclf.gui.errors import guarded
 from napari_octclf.gui.study.editing import add_scan_actions, add_undo
@@ -35,13 +36,13 @@ def install(workspace: Workspace) -> None:
 def _add_study_menu(workspace: Workspace, opener: Opener) -> None:
     workspace.add_action("Study", "New study…", opener.new, needs_study=False)
     workspace.add_action("Study", "Open a study…", opener.choose, needs_study=False)
-    recent = workspace.menus["Study"].addMenu("Recent studies")
+    recent = QMenu("Recent studies", workspace)
+    workspace.menus["Study"].addMenu(recent)
 
     def list_recent() -> None:
         recent.clear()
         for folder in recent_studies():
-            entry = recent.addAction(literal(str(folder)))
-            entry.triggered.connect(guarded(workspace, partial(opener.open, folder)))
+            recent.addAction(literal(str(folder)), guarded(workspace, partial(opener.open, folder)))
 
     recent.aboutToShow.connect(list_recent)
     workspace.add_action("Study", "Try the demo (simulated)", opener.demo, needs_study=False)

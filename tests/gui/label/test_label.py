@@ -108,6 +108,9 @@ def test_warnings_the_table_and_hidden_predictions(user, workspace, study, label
 
     user.key("PgDown")
     assert not table.rows
+    user.press("Whole scan")
+    assert (cells(table, 2), cells(table, 3)) == (["24 mm²"], [""])
+    user.key("Ctrl+Z")
     user.press("All scans")
     assert cells(table, 1) == ["P1"] * 4
     user.click_row(table, 3)

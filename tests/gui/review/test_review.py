@@ -25,7 +25,7 @@ def test_views_depth_and_the_bscan_under_the_cursor(user, workspace, study, add_
 
     # 14 µm of optical path at an index of 1.4 is 10 µm of tissue.
     shallow = user.colour_at(enface, (30, 60))[0]
-    bar.depth.setValue(40)
+    bar.level.setValue(40)
     user.wait()
     assert enface.title == "En face, 400 µm below the surface"
     np.testing.assert_array_equal(picture(enface), prepared.enface(40))
@@ -42,7 +42,7 @@ def test_views_depth_and_the_bscan_under_the_cursor(user, workspace, study, add_
     user.choose(bar.views, "Multilayer composite")
     np.testing.assert_array_equal(picture(enface), prepared.composite())
     assert user.colour_at(enface, (30, 60)) == pytest.approx(prepared.composite()[60, 30], abs=1)
-    assert not bar.depth.isEnabled()
+    assert not bar.level.isEnabled()
     user.choose(bar.views, "Half-intensity depth")
     np.testing.assert_array_equal(picture(enface), prepared.multilayer()[..., 1])
     assert [key.title for key in enface.keys if isinstance(key, ColourBar)] == ["µm"]

@@ -1,0 +1,252 @@
+"""Does the window stay alive? Run it with a display, such as under ``xvfb-run``.
+
+    python -m benchmarks.window [--mosaic]
+
+``--mosaic`` also views a 5 GB scan, which it writes to the temporary folder.
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import napari
+import numpy as np
+import psutil
+import shapely
+from qtpy.QtCore import QEventLoop, Qt, QTimer
+from qtpy.QtOpenGLWidgets import QOpenGLWidget
+from qtpy.QtWidgets import QApplication
+
+from benchmarks.measure import show
+from napari_octclf.core.scan import Plane
+from napari_octclf.gui.launch import favour_the_window, open_window
+from napari_octclf.gui.panes.pane import PICTURE
+from napari_octclf.gui.review.bar import ViewBar
+from napari_octclf.gui.study import opening
+from napari_octclf.io.fingerprint import fingerprint, stamp
+from napari_octclf.jobs.predict import predict_scan
+from napari_octclf.jobs.train import train
+from napari_octclf.jobs.validate import validate
+from napari_octclf.methods.presets import recipe_named
+from napari_octclf.simulation.cohort import TINY_COHORT
+from napari_octclf.simulation.demo import make_demo
+from napari_octclf.simulation.specimens import FULL_SIZE, simulate_specimen
+from napari_octclf.study.records import Region, ScanRecord
+from napari_octclf.study.study import Study
+
+SIZE = (1366, 768)
+
+
+def until(done):
+    """Run the event loop until something is true, and return how long that took."""
+    start = time.perf_counter()
+    while not done():
+        QApplication.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
+    return time.perf_counter() - start
+
+
+class Pulse:
+    """Finds the longest time for which the GUI thread did not get round to a timer."""
+
+    def __init__(self):
+        self.timer = QTimer()
+        self.timer.setTimerType(Qt.TimerType.PreciseTimer)
+        self.timer.timeout.connect(self.beat)
+        self.timer.start(5)
+        self.reset()
+
+    def reset(self):
+        self.last, self.longest = time.perf_counter(), 0.0
+
+    def beat(self):
+        now = time.perf_counter()
+        self.last, self.longest = now, max(self.longest, now - self.last)
+
+    def during(self, workspace, what, start):
+        self.reset()
+        start()
+        until(lambda: not workspace.session.jobs.running)
+        self.beat()
+        show(f"Longest stall, {what}", f"{self.longest * 1000:.0f} ms", "100 ms")
+
+
+def add_scan(edit, study, path, description, shape, patient):
+    source = study.refer_to(path, fingerprint(path), stamp(path))
+    specimen = edit.specimen(edit.patient(patient), "1")
+    description = description.but(axes="yxz")
+    return edit.put(
+        ScanRecord(
+            specimen_id=specimen.id, name=path.name, source=source, description=description,
+            shape=shape, simulated=True,
+        )
+    )  # fmt: skip
+
+
+def time_to_screen(canvas, move, arrived=lambda _: True):
+    """Return the median time from moving a slider until the new slice has been drawn."""
+    times, frames = [], []
+    for position in range(20, 60, 2):
+        frames.clear()
+        canvas.frameSwapped.connect(note := lambda at=position: frames.append(arrived(at)))
+        start = time.perf_counter()
+        move(position)
+        until(lambda: any(frames))
+        times.append(time.perf_counter() - start)
+        canvas.frameSwapped.disconnect(note)
+        pause = time.perf_counter()
+        until(lambda pause=pause: time.perf_counter() > pause + 0.05)
+    return float(np.median(times))
+
+
+def plain_napari(path):
+    viewer = napari.Viewer()
+    viewer.window.resize(*SIZE)
+    viewer.add_image(np.load(path, mmap_mode="r"), contrast_limits=(0, 255))
+    window = next(w for w in QApplication.topLevelWidgets() if w.windowTitle() == "napari")
+    times = {}
+    for name, order in (("depth", (2, 0, 1)), ("B-scan", (0, 2, 1))):
+        viewer.dims.order = order
+        viewer.reset_view()
+        times[name] = time_to_screen(
+            window.findChild(QOpenGLWidget),
+            lambda position, axis=order[0]: viewer.dims.set_current_step(axis, position),
+        )
+    viewer.close()
+    return times
+
+
+def sliders(workspace, path):
+    bar, enface, bscan = workspace.findChild(ViewBar), workspace.enface, workspace.bscan
+    shown = {}
+
+    def move_depth(position):
+        shown["before"] = enface.layers[PICTURE].data
+        bar.level.setValue(position)
+
+    ours = {
+        "depth": time_to_screen(
+            enface.findChild(QOpenGLWidget),
+            move_depth,
+            lambda _: enface.layers[PICTURE].data is not shown["before"],
+        ),
+        "B-scan": time_to_screen(
+            bscan.findChild(QOpenGLWidget), bar.bscan.setValue, lambda y: bscan.frame.bscan == y
+        ),
+    }
+    for name, theirs in plain_napari(path).items():
+        measured = f"{ours[name] / theirs:.2f}× ({ours[name] * 1000:.0f} ms)"
+        show(f"Changing {name}, against plain napari", measured, "1.5×")
+
+
+def first_picture(workspace, pulse, scan, what):
+    session, times = workspace.session, {}
+
+    def open_scan():
+        start = time.perf_counter()
+        session.select_scan(scan.id)
+        until(lambda: PICTURE in workspace.bscan.layers)
+        times["first"] = time.perf_counter() - start
+        until(lambda: session.surface is not None)
+        times["surface"] = time.perf_counter() - start
+
+    pulse.during(workspace, f"opening {what}", open_scan)
+    measured = f"{times['first']:.2f} s, {times['surface']:.2f} s"
+    show(f"First picture of {what}, and its surface", measured, "the picture first")
+
+
+def learning(workspace, pulse, scan):
+    study, recipe, models = workspace.session.study, recipe_named("ctsw"), []
+    jobs = {
+        "validating": lambda progress: validate(study, recipe, progress=progress),
+        "training": lambda progress: models.append(train(study, recipe, progress=progress)),
+        "predicting": lambda progress: predict_scan(study, models[0], scan.id, progress=progress),
+    }
+    for what, work in jobs.items():
+        pulse.during(workspace, what, lambda work=work: workspace.run("Benchmark", work))
+
+
+def biobank(workspace, folder, like, patients):
+    """Return the times to show a study, and to add one region to it."""
+    with Study.create(folder) as study, study.edit("Fill") as edit:
+        tissue = edit.tissue_class("HGS")
+        for number in range(patients):
+            specimen = edit.specimen(edit.patient(f"P{number}"), "1")
+            scan = edit.put(like.but(id=0, specimen_id=specimen.id))
+            for left in range(12 + number % 2):
+                square = shapely.box(left * 5, 0, left * 5 + 5, 5)
+                edit.put(
+                    Region(class_id=tissue.id, outline=square, plane=Plane.ENFACE, scan_id=scan.id)
+                )
+    session = workspace.session
+    workspace.findChild(opening.Opener).open(folder)
+    opened = until(lambda: session.study.folder == folder.resolve())
+    session.step.set("Label")
+    session.tissue.set(tissue.id)
+    until(lambda: not session.jobs.running)
+    clicks = []
+    for _ in range(5):
+        start = time.perf_counter()
+        workspace.tool.value.click(workspace.enface, (50, 50))
+        clicks.append(time.perf_counter() - start)
+        until(lambda: not session.jobs.running)
+    return opened, float(np.median(clicks))
+
+
+def mosaic(workspace, pulse, path, scan):
+    tile = np.load(path, mmap_mode="r")
+    shape, big = (3328, 3072, tile.shape[2]), path.with_name("mosaic.npy")
+    array = np.lib.format.open_memmap(big, "w+", tile.dtype, shape)
+    for y in range(shape[0]):
+        array[y] = np.tile(tile[y % len(tile)], (3, 1))
+    del array
+    with (study := workspace.session.study).edit("Add") as edit:
+        record = add_scan(edit, study, big, scan.description, shape, "Mosaic")
+    private = []
+    meter = QTimer()
+    meter.timeout.connect(
+        lambda: private.append((m := psutil.Process().memory_info()).rss - m.shared)
+    )
+    meter.start(50)
+    first_picture(workspace, pulse, record, "a 5 GB mosaic")
+    pulse.during(workspace, "its composite", lambda: workspace.session.view.set("composite"))
+    show("Private memory while viewing it", f"{max(private) / 2**30:.2f} GiB", "2 GiB")
+
+
+def main(folder):
+    volume, path = simulate_specimen("HGS", scanner=FULL_SIZE).scan, folder / "volume.npy"
+    np.save(path, volume.data)
+    with Study(make_demo(folder / "study", cohort=TINY_COHORT)) as study:
+        small = next(iter(study.state.scans.values()))
+        small = small.but(source=small.source.but(relative=None))
+        with study.edit("Add") as edit:
+            scan = add_scan(edit, study, path, volume.description, volume.shape, "Full size")
+    del volume
+
+    opening.remember_study = lambda _: None
+    viewer, workspace = open_window()
+    favour_the_window()
+    workspace.window().showNormal()
+    workspace.window().resize(*SIZE)
+    session, pulse = workspace.session, Pulse()
+    start = time.perf_counter()
+    until(lambda: time.perf_counter() > start + 1)
+    pulse.during(workspace, "opening the first study", lambda: session.open_study(study.folder))
+    first_picture(workspace, pulse, scan, "a full-size volume")
+    sliders(workspace, path)
+    for view in ("composite", "tissue", "enface"):
+        pulse.during(workspace, f"the {view} view", lambda view=view: session.view.set(view))
+    learning(workspace, pulse, scan)
+    if "--mosaic" in sys.argv:
+        mosaic(workspace, pulse, path, scan)
+    few, many = (biobank(workspace, folder / f"bank-{n}", small, n) for n in (80, 800))
+    for what, little, much in zip(("Opening", "Labelling in"), few, many, strict=True):
+        measured = f"{much / little:.1f}× ({much * 1000:.0f} ms)"
+        show(f"{what} 800 patients with 10,000 regions, against a tenth", measured, "10×")
+    session.close()
+    viewer.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+        main(Path(temporary))
