@@ -25,6 +25,7 @@ _UM_PER_TIFF_UNIT = {2: 25400.0, 3: 1e4}
 # Resolution tags that mean a coarser pixel than this are print settings, such as 72 or 300 dpi.
 _COARSEST_TAGGED_UM = 15.0
 _NOT_TISSUE = ("label", "macro", "overview", "thumbnail")
+_FOR_PILLOW = [tifffile.PHOTOMETRIC[name] for name in ("PALETTE", "SEPARATED", "MINISWHITE")]
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
@@ -121,7 +122,7 @@ def _open_tiff(path: Path) -> tuple[list[Level], float | None]:
         if np.add(page.dataoffsets, page.databytecounts).max() > tiff.filehandle.size:
             raise damaged(path, "its picture runs past the file's end")
         pixel_um = _tiff_pixel_um(tiff, series)
-        if page.photometric.name in ("PALETTE", "SEPARATED", "MINISWHITE", "CIELAB"):
+        if page.photometric in _FOR_PILLOW:
             return _open_photograph(path), pixel_um
         levels = _tiff_levels(path, series)
         weakref.finalize(levels[0], opened.pop_all().close)

@@ -24,7 +24,7 @@ def _box_sums(mask: Mask, window: tuple[int, int]) -> Ints:
     """Return the sum of the window whose top left corner is at each pixel."""
     sums = np.pad(integral_image(mask, dtype=np.int32), ((1, 0), (1, 0)))
     rows, columns = window
-    across = sums[:, columns:] - sums[:, :-columns]
+    across: Ints = sums[:, columns:] - sums[:, :-columns]
     return across[rows:] - across[:-rows]
 
 

@@ -12,7 +12,7 @@ from napari_octclf.core.arrays import Array, Bytes, Floats, Mask
 _FINE_PX, _COARSE_PX, _CONTRAST_PX = 0.8, 2.5, 4.0
 # Detail weaker than this share of the picture's own is taken for noise, and is not raised.
 _NOISE_SHARE = 0.3
-_BLACK = 12
+_BLACK, _DARK = 12, 64
 
 
 def zoom_matrix(zoom_x: float, zoom_y: float, left: float = 0.0, top: float = 0.0) -> Floats:
@@ -62,8 +62,11 @@ class Canvas:
 
     @classmethod
     def of(cls, picture: Array, to_source: Floats) -> "Canvas":
-        """Take a colour picture as stain density, and a grey one as amplitude."""
+        """Take a stained picture as optical density, and any other as amplitude."""
         picture = np.atleast_3d(picture)
+        if np.percentile(picture[::4, ::4].mean(axis=2), 80) < _DARK:
+            # A false-colour export of a scan glows on black, and is no stain.
+            picture = picture.max(axis=2, keepdims=True)
         values = np.moveaxis(picture, 2, 0).astype(np.float32)
         if len(values) == 3:
             valid = _not_padding(picture)
@@ -88,7 +91,7 @@ class Canvas:
         size = (max(2, round(columns * zoom)), max(2, round(rows * zoom * stretch)))
         planes = [Image.fromarray(p).resize(size, Image.Resampling.BILINEAR) for p in self.planes]
         back = zoom_matrix(columns / size[0], rows / size[1])
-        return Canvas(np.stack(planes), self.to_source @ back)
+        return Canvas(np.array(planes), self.to_source @ back)
 
     def reduced(self, factor: float) -> "Canvas":
         """Return a kept copy that is reduced by a little less than ``factor``, or not at all."""
@@ -134,13 +137,14 @@ def tissue_box(picture: Bytes) -> Floats:
         return np.array([[0.0, 0.0], [1.0, 1.0]])
     low, high = where.min(axis=0), where.max(axis=0) + 1
     margin = 0.08 * (high - low).max()
-    return np.clip(np.array([low - margin, high + margin]) / valid.shape, 0, 1)
+    shares: Floats = np.clip(np.array([low - margin, high + margin]) / valid.shape, 0, 1)
+    return shares
 
 
 def _not_padding(picture: Array) -> Mask:
     """Leave out the black that fills the corners of a turned or stitched picture."""
     black = np.maximum(np.maximum(picture[..., 0], picture[..., 1]), picture[..., 2]) < _BLACK
-    if not 0 < black.mean() < 0.6:
+    if not black.any():
         return np.ones_like(black)
     valid: Mask = ~ndimage.maximum_filter(black, 5)
     return valid
@@ -148,7 +152,7 @@ def _not_padding(picture: Array) -> Mask:
 
 def _whitened(planes: Floats, channels: int) -> Floats:
     flat = planes.reshape(len(planes), -1)
-    used = max(1, np.count_nonzero(flat[0]))
+    used = max(1, int(np.count_nonzero(flat[0])))
     variances, axes = np.linalg.eigh(flat @ flat.T / used)
     # The floor keeps a picture of one colour from gaining a second channel of rounding noise.
     gains = axes / np.sqrt(np.abs(variances) + 1e-3 * variances[-1] + 1e-8)

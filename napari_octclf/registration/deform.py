@@ -17,10 +17,12 @@ from napari_octclf.registration.refine import best_mixture
 from napari_octclf.registration.transform import Transform
 
 _KNOTS = 14
-_STIFFNESS = 200.0
+_STIFFNESS = 320.0
 _STEPS = 6
-_TEXTURE_SIDE_PX = 384
-_SIDES_PX = (128, 256)
+_SIDE_PX = 256
+_ZOOMS = (0.5, 1.0)
+# How far texture is pooled, and the reach of the surroundings that its amount is set against.
+_POOL_PX, _SURROUND_PX = 1.6, 8.0
 # The share by which the match must improve on the held-out squares.
 _LEAST_GAIN = 0.01
 _SQUARES = 16
@@ -88,12 +90,11 @@ def deform(scan: Canvas, slide: Canvas, to_slide: Floats, progress: Progress) ->
 
 
 def _levels(scan: Canvas, slide: Canvas, to_slide: Floats, counts: Floats) -> list[_Level]:
-    top = scan.resized(min(1.0, _TEXTURE_SIDE_PX / scan.side))
+    top = scan.resized(min(1.0, _SIDE_PX / scan.side))
     laid = slide.seen_from(top, to_slide)
     textures = [_texture(top), _texture(laid)]
     levels = []
-    for side in _SIDES_PX:
-        zoom = min(side / _SIDES_PX[-1], side / top.side)
+    for zoom in _ZOOMS:
         small = top.resized(zoom)
         fixed, moving = (_pooled(texture.resized(zoom)) for texture in textures)
         down, across = (
@@ -119,11 +120,12 @@ def _texture(canvas: Canvas) -> Canvas:
 
 
 def _pooled(texture: Canvas) -> Floats:
-    near, far = blur(texture.planes, 1.0), blur(texture.planes[2:], 8.0)
+    near, far = blur(texture.planes, _POOL_PX), blur(texture.planes[2:], _SURROUND_PX)
     planes = near[:-1] / (near[-1] + 1e-6)
     planes[2] -= far[0] / (far[1] + 1e-6)
     planes *= texture.planes[-1] > 0.9
     even: Floats = planes / (planes.std(axis=(1, 2), keepdims=True) + 1e-6)
+    # The amount of texture is one channel, and should weigh as much as the two of its direction.
     even[2] *= 1.5
     return even
 

@@ -55,7 +55,7 @@ def refine(stage: Stage, pose: Pose, steps: int) -> Pose:
     change = np.eye(3)
     for _ in range(steps):
         model = best_mixture(stage.fixed, moved)
-        slopes = np.stack(np.gradient(model)[::-1]).reshape(2, 1, -1)
+        slopes = np.array(np.gradient(model, axis=(1, 0))).reshape(2, 1, -1)
         jacobian = (slopes * basis).reshape(6, -1)
         normal = jacobian @ jacobian.T + 1e-3 * np.eye(6)
         step = np.linalg.solve(normal, jacobian @ (stage.fixed - model).ravel()).reshape(2, 3)

@@ -34,6 +34,13 @@ def test_inverted_contrast_and_a_wrong_pixel_size_do_not_matter(tmp_path):
     assert pair.error_px(fit.transform) < 0.5
 
 
+def test_a_scan_exported_in_green_on_black_aligns_like_a_grey_one(tmp_path):
+    pair = phantom(3)
+    fit = align((pair.picture - 8)[..., None] * np.uint8([0, 1, 0]), pair.slide(tmp_path))
+    assert fit.confident
+    assert pair.error_px(fit.transform) < 0.5
+
+
 def test_a_bent_section_gets_a_deformation_that_helps(tmp_path):
     pair = phantom(4, step=(1.6, 1.6), shape=(260, 260), bend_px=4)
     fit = align(pair.picture, pair.slide(tmp_path))
