@@ -9,7 +9,7 @@ from napari_octclf.cli.output import print_notes, progress_bar
 from napari_octclf.cli.window import open_window
 from napari_octclf.core.errors import OctclfError
 
-CohortName = Literal["demo", "tiny", "sample", "paper", "scattering"]
+CohortName = Literal["demo", "tiny", "sample", "paper", "scattering", "fibres", "fibres-3d"]
 
 
 def demo(
@@ -50,18 +50,28 @@ def simulate(*, out: Path, cohort: CohortName = "sample", seed: int = 0) -> None
     out
         A new or empty folder.
     cohort
-        paper has 38 patients and 288 regions; scattering has benign and malignant tissue.
+        paper has 38 patients and 288 regions; scattering has benign and malignant tissue;
+        fibres are SHG stacks, and those of fibres-3d differ only in depth.
     seed
         Each seed gives other patients.
     """
     from napari_octclf.simulation.cohort import COHORTS, write_cohort
+    from napari_octclf.simulation.fibres import ALIKE_IN_SECTION, write_fibre_cohort
 
     if seed < 0:
         raise OctclfError(f"--seed {seed} is negative. Give 0 or more.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise OctclfError(f"{out} is not an empty folder. Choose a new one.")
     with progress_bar() as progress:
-        print(write_cohort(out, COHORTS[cohort], seed, progress))
+        if cohort == "fibres":
+            manifest = write_fibre_cohort(out, seed=seed, progress=progress)
+        elif cohort == "fibres-3d":
+            manifest = write_fibre_cohort(
+                out, classes=ALIKE_IN_SECTION, patients=8, seed=seed, progress=progress
+            )
+        else:
+            manifest = write_cohort(out, COHORTS[cohort], seed, progress)
+    print(manifest)
 
 
 COMMANDS = (demo, simulate)

@@ -6,7 +6,9 @@ from pathlib import Path
 from napari_octclf.core.description import ScanDescription
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.core.scan import Scan
 from napari_octclf.io.scans import AS_THE_FILE_SAYS, read_scan
+from napari_octclf.io.volume import Volume
 from napari_octclf.io.writers import write_scan
 from napari_octclf.jobs.derived import add_derived, check_target
 from napari_octclf.jobs.importing_entries import Entry
@@ -28,6 +30,14 @@ def unplaced_sentence(layout: Layout, names: Sequence[str]) -> str:
     )
 
 
+def _survey(scans: Sequence[Scan], progress: Progress) -> Survey:
+    for scan in scans:
+        # Each would otherwise keep what was read of it, and all tiles together may not fit.
+        if isinstance(scan.data, Volume):
+            scan.data.stop_keeping()
+    return survey(scans, progress)
+
+
 def stitch_files(
     paths: Sequence[Path],
     out: Path,
@@ -47,7 +57,7 @@ def stitch_files(
         read_scan(path, description, part)
         for path, part in progress.part(0, 0.1).steps(paths, "Opening the tiles")
     ]
-    found = survey(scans, progress.part(0.1, 0.5))
+    found = _survey(scans, progress.part(0.1, 0.5))
     layout = lay_out(found, {(0, tile): offset for tile, offset in (places or {}).items()})
     if layout.unplaced:
         tile = next(group[0] for group in layout.groups if 0 not in group) + 1
@@ -68,7 +78,7 @@ def survey_scans(study: Study, tiles: Sequence[ScanRecord], progress: Progress =
         ScanHandle.of(study, tile).open(part).scan
         for tile, part in progress.part(0, 0.2).steps(tiles, "Opening the tiles")
     ]
-    return survey(scans, progress.part(0.2, 1))
+    return _survey(scans, progress.part(0.2, 1))
 
 
 def add_mosaic(

@@ -234,7 +234,7 @@ def match(first: Summary, second: Summary) -> Match | None:
         for factor in first.levels.keys() & second.levels.keys()
         for shift in _candidates(first.levels[factor], second.levels[factor])
     )
-    promising = [start for evidence, *start in tried[-3:] if evidence > _PROMISING]
+    promising = [(shift, factor) for evidence, shift, factor in tried[-3:] if evidence > _PROMISING]
     refined = (_refine(first.maps, second.maps, *start) for start in promising)
     score, y, x = max(refined, default=(0.0, 0.0, 0.0))
     if score < _SIGNIFICANT:

@@ -113,16 +113,14 @@ def _check(scan: Scan, first: Scan) -> None:
             f"{_MIN_SIDE} pixels each way. Check its axes."
         )
     mine, theirs = scan.description, first.description
+    steps = [[step or 0 for _, step in item.spacing] for item in (scan, first)]
     differences = {
         "kind (volume or image)": scan.plane is not first.plane,
         "intensity scale": mine.scale != theirs.scale,
         "refractive index": mine.refractive_index != theirs.refractive_index,
-        "spacing": not np.allclose(
-            *([step or 0 for _, step in spacing] for spacing in (mine.spacing, theirs.spacing)),
-            rtol=_SPACING_TOLERANCE,
-        ),
+        "spacing": not np.allclose(steps[0], steps[1], rtol=_SPACING_TOLERANCE),
     }
-    for what in (what for what, differs in differences.items() if differs):
+    if what := " and ".join(name for name, differs in differences.items() if differs):
         raise OctclfError(
             f"{scan.name} and {first.name} differ in {what}, so they cannot be stitched. "
             "Check that they are described alike and come from one specimen."

@@ -46,7 +46,7 @@ PLAIN = ReconstructionSettings()
 def dispersion_phase(samples: int, dispersion: tuple[float, float]) -> Floats:
     """Return the phase that dispersion adds to each sample of a spectrum that is linear in k."""
     f = np.arange(samples, dtype=float) - samples // 2
-    return dispersion[0] * f**2 + dispersion[1] * f**3
+    return np.asarray(dispersion[0] * f**2 + dispersion[1] * f**3)
 
 
 def fit_background(spectra: Array, recorded: Floats | None = None) -> Floats:

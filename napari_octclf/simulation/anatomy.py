@@ -66,7 +66,7 @@ class _Noise:
         band = np.exp(-0.5 * ((self._frequency / centre - 1) / bandwidth) ** 2)
         band[0, 0] = 0
         result: Floats = fft.irfft2(fft.rfft2(field) * band, self._size)
-        return result / result.std()
+        return np.asarray(result / result.std())
 
     def field(self, wavelength_um: float, bandwidth: float = 0.5, roundness: float = -1) -> Floats:
         """Return a field with bumps about a wavelength apart; plain noise without ``roundness``."""
@@ -115,13 +115,12 @@ def _sections(tissue: Tissue, noise: _Noise) -> Floats:
     return np.stack(sections, axis=-1)
 
 
-def _with_mimics(truth: Bytes, noise: _Noise) -> Bytes:
-    pattern = truth.copy()
-    for code, tissue in enumerate(TISSUES, start=1):
-        if tissue.mimic is not None and (truth == code).any():
-            share = noise.rng.beta(0.9, 3.2)
-            mimicking = noise.field(4500) < special.ndtri(share)
-            pattern[(truth == code) & mimicking] = tissue_code(tissue.mimic)
+def _with_mimic(truth: Bytes, code: int, noise: _Noise) -> Bytes:
+    """Let part of the block's main tissue grow in another's pattern."""
+    pattern, mimic = truth.copy(), TISSUES[code - 1].mimic
+    if mimic is not None:
+        share = noise.rng.beta(1.0, 2.6)
+        pattern[(truth == code) & (noise.field(4500) < special.ndtri(share))] = tissue_code(mimic)
     return pattern
 
 
@@ -148,7 +147,7 @@ def grow(
     for lesion in lesions:
         radius_um = lesion.diameter_um / 2 * (1 + 0.1 * noise.field(0.6 * lesion.diameter_um))
         truth[noise.distance_um(lesion.centre) < radius_um] = tissue_code(lesion.tissue)
-    pattern = _with_mimics(truth, noise)
+    pattern = _with_mimic(truth, tissue_code(tissue), noise)
     fields = np.zeros((*shape, SECTIONS), np.float32)
     for code in np.unique(pattern):
         sections = _sections(TISSUES[code - 1], noise)
@@ -157,6 +156,6 @@ def grow(
             sections = sections * (1 - 0.75 * wall) - 1.5 * wall
         np.copyto(fields, sections, where=(pattern == code)[..., None])
     truth[margin < 0] = 0
-    gain_db = rng.normal(0, 1.2) + 0.6 * noise.field(900) + 0.5 * noise.field(150)
-    mu_factor = np.exp(rng.normal(0, 0.12) + 0.07 * noise.field(1200))
+    gain_db = rng.uniform(-5, 5) + 0.6 * noise.field(900) + 0.5 * noise.field(150)
+    mu_factor = np.exp(rng.normal(0, 0.15) + 0.07 * noise.field(1200))
     return Anatomy(pixel_um, truth, pattern, fields, margin, gain_db, mu_factor)

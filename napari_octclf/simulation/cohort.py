@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 import tifffile
 
-from napari_octclf.core.arrays import Floats
+from napari_octclf.core.arrays import Floats, Ints
 from napari_octclf.core.files import writing
 from napari_octclf.core.parallel import thread_map
 from napari_octclf.core.progress import SILENT, Progress
@@ -39,6 +39,7 @@ from napari_octclf.simulation.tissues import (
 from napari_octclf.study.placement import carry
 
 REGION_UM = 1950.0
+_LEAST_TISSUE = 0.6
 SPECIMEN_NAME, SCANNER_NAME = "Simulated block", "Simulator"
 _COLUMNS = ("patient", "specimen", "scan", "label", "regions", "slide", "scanner", "simulated")
 
@@ -70,20 +71,24 @@ class Cohort:
 MIXED = (
     (Lesion(HGS, 2300, (0.36, 0.4)),),
     (Lesion(CLEAR_CELL, 2400, (0.63, 0.6)),),
-    (Lesion(ENDOMETRIOID, 2100, (0.32, 0.66)), Lesion(HGS, 1700, (0.7, 0.3))),
 )
 TINY_COHORT = Cohort({HEALTHY: 4, HGS: 4}, unlabelled=MIXED[:1])
 SAMPLE_COHORT = Cohort(
     dict.fromkeys(DIAGNOSES, 4),
     replace(TINY, shape=(96, 96, 42), pixel_um=44.0, depth_step_um=22.0, slide_pixel_um=11.0),
-    unlabelled=MIXED[:2],
+    unlabelled=MIXED,
     slides=True,
 )
 DEMO_COHORT = Cohort(
     {HEALTHY: 6, HGS: 5, ENDOMETRIOID: 5, CLEAR_CELL: 5},
     DEMO,
     regions={HEALTHY: 24, HGS: 20, ENDOMETRIOID: 20, CLEAR_CELL: 20},
-    unlabelled=(*MIXED, (Lesion(HGS, 2000, (0.68, 0.36)), Lesion(FOREIGN, 2200, (0.3, 0.66)))),
+    unlabelled=(
+        (Lesion(HGS, 3500, (0.3, 0.33)),),
+        (Lesion(CLEAR_CELL, 3500, (0.7, 0.66)),),
+        (Lesion(ENDOMETRIOID, 3300, (0.32, 0.69)),),
+        (Lesion(HGS, 2600, (0.76, 0.27)), Lesion(FOREIGN, 2900, (0.24, 0.74))),
+    ),
     slides=True,
 )
 PAPER_COHORT = Cohort(
@@ -142,19 +147,25 @@ def enrol(cohort: Cohort, seed: int = 0) -> list[SimulatedPatient]:
 
 
 def square_regions(specimen: SimulatedSpecimen, count: int) -> list[shapely.Geometry]:
-    """Return the squares, of a grid in the middle of the scan, that hold the most tissue."""
-    side = round(REGION_UM / specimen.scanner.pixel_um)
-    tops, lefts = (
-        range(length % side // 2, length - side + 1, side) for length in specimen.truth.shape
-    )
-    corners = [(top, left) for top in tops for left in lefts]
-    if count > len(corners):
+    """Return separate squares that are mostly tissue. Some reach the specimen's rim."""
+    side, rng = round(REGION_UM / specimen.scanner.pixel_um), np.random.default_rng(specimen.seed)
+    size = np.array(specimen.truth.shape)
+    grid, slack = size // side, size % side // 2
+    if count > grid.prod():
         raise ValueError(f"{count} regions do not fit on the scan")
-    tissue = specimen.truth > 0
-    corners.sort(key=lambda at: -tissue[at[0] : at[0] + side, at[1] : at[1] + side].sum())
+
+    def tissue(corner: Ints) -> float:
+        return float((specimen.truth[corner[0] :, corner[1] :][:side, :side] > 0).mean())
+
+    corners = []
+    for cell in map(np.array, np.ndindex(*grid)):
+        # The grid lies in the middle, and a square that only moves outwards meets no other.
+        home, outwards = slack + cell * side, np.sign(2 * cell - grid + 1)
+        moved = (home + outwards * rng.integers(slack + 1) for _ in range(5))
+        corners.append(next((at for at in moved if tissue(at) > _LEAST_TISSUE), home))
     return [
         shapely.box(left - 0.5, top - 0.5, left + side - 0.5, top + side - 0.5)
-        for top, left in corners[:count]
+        for top, left in sorted(corners, key=tissue, reverse=True)[:count]
     ]
 
 

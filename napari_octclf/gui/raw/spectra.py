@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import Field, PositiveFloat
 from qtpy.QtCore import QTimer, Signal
-from qtpy.QtWidgets import QFormLayout, QHBoxLayout, QLineEdit, QWidget
+from qtpy.QtWidgets import QFormLayout, QHBoxLayout, QLabel, QLineEdit, QWidget
 
 from napari_octclf.core.arrays import Floats
 from napari_octclf.core.description import describe
@@ -28,13 +28,15 @@ from napari_octclf.jobs.importing_entries import NO_PATIENT, Entry
 from napari_octclf.jobs.reconstruct import RawSettings, Reconstruction, Recording, open_recording
 
 _PAUSE_MS = 400
+# The four forms line up if their captions are all this wide.
+_CAPTION_PX = 135
 
 
 class _Scale(Record):
-    x_um: PositiveFloat | None = Field(None, title="Between A-lines (µm)")
-    y_um: PositiveFloat | None = Field(None, title="Between B-scans (µm)")
+    x_um: PositiveFloat | None = Field(None, title="x spacing (µm)", description="Between A-lines.")
+    y_um: PositiveFloat | None = Field(None, title="y spacing (µm)", description="Between B-scans.")
     z_um: PositiveFloat | None = Field(
-        None, title="Depth step (µm)", description="Of the result, as optical path in air."
+        None, title="z spacing (µm)", description="Of the result, as optical path in air."
     )
     refractive_index: float | None = Field(
         None, title="Refractive index", description="Soft tissue is near 1.4."
@@ -122,6 +124,8 @@ class SpectraDialog(MakingDialog):
             Folded(column(self.settings, self.storage)),
             None,
         )
+        for caption in self.findChildren(QLabel):
+            caption.setMinimumWidth(_CAPTION_PX)
         self._pause = QTimer(self)
         self._pause.setSingleShot(True)
         self._pause.setInterval(_PAUSE_MS)

@@ -69,8 +69,8 @@ class TilesDialog(MakingDialog):
         self._found: Survey | None = None
         self._layout = Layout((), (), ())
         self.list = QListWidget()
-        for scan in self._scans:
-            item = QListWidgetItem(scan.name, self.list)
+        self._items = [QListWidgetItem(scan.name, self.list) for scan in self._scans]
+        for item, scan in zip(self._items, self._scans, strict=True):
             item.setToolTip(tooltip(f"Specimen {state.specimens[scan.specimen_id].name}"))
             tile = scan.specimen_id == current.specimen_id and not scan.name.startswith(MOSAIC_NAME)
             item.setCheckState(Qt.CheckState.Checked if tile else Qt.CheckState.Unchecked)
@@ -100,10 +100,10 @@ class TilesDialog(MakingDialog):
         return box
 
     def _survey(self) -> None:
-        items = (self.list.item(row) for row in range(self.list.count()))
-        ticked = [bool(item and item.checkState() == Qt.CheckState.Checked) for item in items]
+        ticked = [item.checkState() == Qt.CheckState.Checked for item in self._items]
         tiles = self._tiles = [scan for scan, on in zip(self._scans, ticked, strict=True) if on]
         self._found = None
+        self._number_items()
         self._show_place()
         if len(tiles) < 2:
             self.explain(
@@ -114,6 +114,13 @@ class TilesDialog(MakingDialog):
             self.preview(
                 "Matching the tiles", lambda p: survey_scans(self.study, tiles, p), self._surveyed
             )
+
+    def _number_items(self) -> None:
+        numbers = {tile.id: f"Tile {n}: " for n, tile in enumerate(self._tiles, start=1)}
+        self.list.blockSignals(True)
+        for item, scan in zip(self._items, self._scans, strict=True):
+            item.setText(numbers.get(scan.id, "") + scan.name)
+        self.list.blockSignals(False)
 
     def _surveyed(self, found: Survey) -> None:
         self._found = found
