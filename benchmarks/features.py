@@ -1,4 +1,4 @@
-"""Haralick and CTSW against plain library calls, and the cost of fitting each classifier.
+"""Haralick and CTSW against plain library calls, each classifier's cost, and the RVM's vectors.
 
 Run with ``python -m benchmarks.features``.
 """
@@ -7,12 +7,18 @@ from functools import partial
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
+from sklearn.datasets import load_breast_cancer, load_iris, load_wine
+from sklearn.model_selection import StratifiedKFold, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 from benchmarks import plain_features
 from benchmarks.measure import best_time, copy_time, show
 from napari_octclf.classifiers.base import TrainingSet
 from napari_octclf.classifiers.reduction import VectorClassifier
 from napari_octclf.classifiers.registry import CLASSIFIERS
+from napari_octclf.classifiers.rvm_estimator import RelevanceVectorClassifier
 from napari_octclf.core.picture import Picture, Windows
 from napari_octclf.features.ctsw import Ctsw
 from napari_octclf.features.haralick import Haralick
@@ -59,7 +65,7 @@ def compare(title, extractor, plain, channels, target):
 def fits():
     rng = np.random.default_rng(0)
     parts = [part() for part in CLASSIFIERS if issubclass(part, VectorClassifier)]
-    for count, width in ((300, 1536), (2500, 122), (10_000, 122)):
+    for count, width in ((300, 5000), (2500, 122), (10_000, 122)):
         labels = np.arange(count) % 4
         hidden = rng.normal(size=(4, 20))[labels] / 2 + rng.normal(size=(count, 20))
         features = hidden @ rng.normal(size=(20, width)) + rng.normal(size=(count, width))
@@ -70,7 +76,22 @@ def fits():
             show(f"Fit {part.name}: four classes, {count} windows × {width}", f"{seconds:.2f} s")
 
 
+def relevance_vectors():
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    for load in (load_iris, load_wine, load_breast_cancer):
+        for title, model, vectors in (
+            ("RVM", RelevanceVectorClassifier(), "relevance_vectors_"),
+            ("SVM", SVC(), "support_vectors_"),
+        ):
+            pipeline = make_pipeline(StandardScaler(), model)
+            runs = cross_validate(pipeline, *load(return_X_y=True), cv=folds, return_estimator=True)
+            count = np.mean([len(getattr(run[-1], vectors)) for run in runs["estimator"]])
+            what = f"{title} on {load.__name__.removeprefix('load_')}: accuracy, vectors"
+            show(what, f"{runs['test_score'].mean():.3f}, {count:.0f}")
+
+
 if __name__ == "__main__":
     for case in CASES:
         compare(*case)
     fits()
+    relevance_vectors()

@@ -6,14 +6,11 @@ import numpy as np
 from pydantic import Field
 
 from napari_octclf.classifiers.base import TrainingSet, Weights
+from napari_octclf.classifiers.linear import LinearClassifier, linear_weights
 from napari_octclf.classifiers.reduction import (
     PAPER_VARIANCE_PERCENT,
     VariancePercent,
-    VectorClassifier,
-    linear_scores,
-    linear_weights,
 )
-from napari_octclf.core.arrays import Floats
 from napari_octclf.core.progress import Progress
 
 Shrinkage = Annotated[
@@ -28,7 +25,7 @@ Shrinkage = Annotated[
 DEFAULT_SHRINKAGE = 0.3
 
 
-class Lda(VectorClassifier):
+class Lda(LinearClassifier):
     """Gaussian classes that share one shrunken covariance, after PCA."""
 
     name = "lda"
@@ -39,9 +36,6 @@ class Lda(VectorClassifier):
 
     def learn(self, training: TrainingSet, progress: Progress) -> Weights:
         return discriminants(training, self.shrinkage)
-
-    def score(self, weights: Weights, reduced: Floats) -> Floats:
-        return linear_scores(weights, reduced)
 
 
 def discriminants(training: TrainingSet, shrinkage: float) -> Weights:

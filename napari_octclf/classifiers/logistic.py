@@ -3,12 +3,11 @@
 from pydantic import Field
 
 from napari_octclf.classifiers.base import TrainingSet, Weights
-from napari_octclf.classifiers.reduction import VectorClassifier, linear_scores, linear_weights
-from napari_octclf.core.arrays import Floats
+from napari_octclf.classifiers.linear import LinearClassifier, linear_weights
 from napari_octclf.core.progress import Progress
 
 
-class Logistic(VectorClassifier):
+class Logistic(LinearClassifier):
     """Multinomial logistic regression with a ridge penalty."""
 
     name = "logistic"
@@ -28,6 +27,3 @@ class Logistic(VectorClassifier):
         model = LogisticRegression(C=self.cost, max_iter=2000)
         model.fit(training.features, training.labels, sample_weight=training.weights)
         return linear_weights(model.coef_, model.intercept_)
-
-    def score(self, weights: Weights, reduced: Floats) -> Floats:
-        return linear_scores(weights, reduced)

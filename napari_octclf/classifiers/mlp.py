@@ -6,12 +6,11 @@ import numpy as np
 from pydantic import Field
 
 from napari_octclf.classifiers.base import TrainingSet, Weights
+from napari_octclf.classifiers.linear import linear_scores, linear_weights
 from napari_octclf.classifiers.reduction import (
     PAPER_VARIANCE_PERCENT,
     VariancePercent,
     VectorClassifier,
-    linear_scores,
-    linear_weights,
 )
 from napari_octclf.core.arrays import Floats
 from napari_octclf.core.progress import Progress

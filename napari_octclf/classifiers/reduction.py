@@ -62,15 +62,18 @@ class VectorClassifier(Classifier):
     def fit(self, training: TrainingSet, progress: Progress = SILENT) -> Weights:
         progress.check()
         columns = self._columns(training)
-        reduction = {"columns": columns, **self._scaling(training, columns)}
-        reduced = self.reduce(reduction, training.features)
-        if self.variance_percent is not None:
-            reduction["axes"] = principal_axes(reduced, training.weights, self.variance_percent)
-            reduced = reduced @ reduction["axes"]
-        progress.check()
-        inner = replace(training, features=reduced.astype(np.float64), names=())
-        weights = reduction | self.learn(inner, progress)
+        weights = {"columns": columns, **self._scaling(training, columns)}
+        scaled = replace(training, features=self.reduce(weights, training.features), names=())
+        weights |= self._project_and_learn(scaled, progress)
         return {name: np.ascontiguousarray(array) for name, array in weights.items()}
+
+    def _project_and_learn(self, scaled: TrainingSet, progress: Progress) -> Weights:
+        features, projection = scaled.features, {}
+        if self.variance_percent is not None:
+            projection["axes"] = principal_axes(features, scaled.weights, self.variance_percent)
+            features = features @ projection["axes"]
+        progress.check()
+        return projection | self.learn(replace(scaled, features=features.astype(float)), progress)
 
     def predict(self, weights: Weights, features: Array) -> Floats:
         from scipy.special import softmax
@@ -81,7 +84,7 @@ class VectorClassifier(Classifier):
 
     def reduce(self, weights: Weights, features: Array) -> Floats:
         """Return the features as the classifier proper sees them."""
-        scaled: Floats = features.take(weights["columns"], axis=1).astype(np.float32, copy=False)
+        scaled = _taken(features, weights["columns"])
         scaled -= weights["centre"]
         scaled *= weights["gain"]
         if self.standardise:
@@ -103,14 +106,21 @@ class VectorClassifier(Classifier):
 
     def _scaling(self, training: TrainingSet, columns: Ints) -> Weights:
         """Scale to a total variance of one, so that a penalty suits any number of features."""
-        share = training.weights / training.weights.sum()
-        features = training.features.take(columns, axis=1).astype(np.float64)
+        share = (training.weights / training.weights.sum()).astype(np.float32)
+        features = _taken(training.features, columns)
         centre = share @ features
         features -= centre
-        variance = share @ np.square(features, out=features)
+        variance = (share @ np.square(features, out=features)).astype(float)
         total = variance * len(columns) if self.standardise else variance.sum(keepdims=True)
         gain = 1 / np.sqrt(np.maximum(total, 1e-24))
-        return {"centre": centre.astype(np.float32), "gain": gain.astype(np.float32)}
+        return {"centre": centre, "gain": gain.astype(np.float32)}
+
+
+def _taken(features: Array, columns: Ints) -> Floats:
+    """Return a single-precision copy of some columns, given in rising order."""
+    if len(columns) == features.shape[1]:
+        return features.astype(np.float32)
+    return features.take(columns, axis=1).astype(np.float32, copy=False)
 
 
 def principal_axes(centred: Floats, weights: Floats, variance_percent: float) -> Floats:
@@ -132,16 +142,3 @@ def principal_axes(centred: Floats, weights: Floats, variance_percent: float) ->
     count = min(count, MOST_COMPONENTS)
     axes: Floats = np.ascontiguousarray(vectors[:, :count])
     return rows.T @ (axes / np.sqrt(variances[:count]).astype(rows.dtype)) if wide else axes
-
-
-def linear_weights(slopes: Floats, offsets: Floats) -> Weights:
-    """Store scikit-learn's ``coef_`` and ``intercept_`` with a column for each class."""
-    if len(slopes) == 1:
-        slopes, offsets = slopes * [[-0.5], [0.5]], offsets * [-0.5, 0.5]
-    return {"slopes": slopes.T, "offsets": offsets}
-
-
-def linear_scores(weights: Weights, reduced: Floats) -> Floats:
-    """Return the (window, class) scores of ``linear_weights``."""
-    scores: Floats = reduced @ weights["slopes"] + weights["offsets"]
-    return scores

@@ -24,11 +24,18 @@ class Rvm(VectorClassifier):
         le=100,
     )
     candidates: int = Field(
-        default=120,
+        default=80,
         title="Candidate vectors",
         description="At most this many windows may become relevance vectors. More is slower.",
         ge=10,
         le=2000,
+    )
+    updates: int = Field(
+        default=50,
+        title="Updates",
+        description="More updates leave fewer vectors, and take longer.",
+        ge=1,
+        le=5000,
     )
 
     def learn(self, training: TrainingSet, progress: Progress) -> Weights:
@@ -39,6 +46,7 @@ class Rvm(VectorClassifier):
             training.patients,
             self.gamma,
             self.candidates,
+            self.updates,
             progress,
         )
         return {

@@ -23,6 +23,8 @@ class RelevanceVectorClassifier(ClassifierMixin, BaseEstimator):  # type: ignore
         The kernel is exp(−γ‖x − v‖²). With ``None``, γ is chosen by cross-validation in ``fit``.
     candidates
         At most this many samples may become relevance vectors.
+    updates
+        The most updates of the weights' precisions α.
 
     Attributes
     ----------
@@ -34,16 +36,21 @@ class RelevanceVectorClassifier(ClassifierMixin, BaseEstimator):  # type: ignore
         The γ in use.
     """
 
-    def __init__(self, gamma: float | None = None, candidates: int = 300) -> None:
+    def __init__(
+        self, gamma: float | None = None, candidates: int = 300, updates: int = 300
+    ) -> None:
         self.gamma = gamma
         self.candidates = candidates
+        self.updates = updates
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit one machine for each class against the rest. A weight counts as repetition."""
         features, targets = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(targets)
-        if self.candidates < 1 or (self.gamma is not None and not self.gamma > 0):
-            raise ValueError("gamma and candidates must be positive.")
+        if min(self.candidates, self.updates) < 1 or (
+            self.gamma is not None and not self.gamma > 0
+        ):
+            raise ValueError("gamma, candidates and updates must be positive.")
         weights = _checked_weights(sample_weight, targets)
         features, targets, weights = (
             values[weights > 0] for values in (features, targets, weights)
@@ -52,7 +59,9 @@ class RelevanceVectorClassifier(ClassifierMixin, BaseEstimator):  # type: ignore
         if len(self.classes_) < 2:
             raise ValueError("At least two classes are needed, but the data has one class.")
         copies = np.unique(features, axis=0, return_inverse=True)[1]
-        self.machine_ = fit_machine(features, labels, weights, copies, self.gamma, self.candidates)
+        self.machine_ = fit_machine(
+            features, labels, weights, copies, self.gamma, self.candidates, self.updates
+        )
         self.relevance_vectors_, self.gamma_ = self.machine_.vectors, self.machine_.gamma
         return self
 

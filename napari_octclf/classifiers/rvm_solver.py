@@ -16,11 +16,10 @@ from napari_octclf.core.progress import SILENT, Progress
 _GAMMAS = (0.1, 0.3, 1.0, 3.0)
 _WIDTH_FOLDS = 4
 _WIDTH_RIDGE = 0.01
-_PRUNED_ALPHA = 1e4
+_PRUNED_ALPHA = 1e3
 # Separable classes would drive α to zero and the weights to infinity.
 _LEAST_ALPHA = 1e-4
-_SETTLED_LOG_ALPHA = 0.01
-_MOST_UPDATES = 150
+_SETTLED_LOG_ALPHA = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +49,7 @@ def fit_machine(
     groups: Ints,
     gamma: float | None,
     candidates: int,
+    updates: int,
     progress: Progress = SILENT,
 ) -> Machine:
     """Fit one machine for each class against the rest.
@@ -64,6 +64,8 @@ def fit_machine(
         The kernel is exp(−γ‖x − v‖²). With ``None``, γ is chosen by cross-validation.
     candidates
         At most this many windows may become relevance vectors.
+    updates
+        The most updates of α. Predictions settle early; later updates prune more vectors.
     """
     vectors = candidate_vectors(features, labels, candidates)
     distances = squared_distances(features, vectors)
@@ -78,7 +80,9 @@ def fit_machine(
             key=lambda tried: _held_out_error(_design(distances, tried), targets, weights, folds),
         )
     design = _design(distances, gamma)
-    fitted = np.transpose([_sparse_logistic(design, one, weights, progress) for one in targets.T])
+    fitted = np.transpose(
+        [_sparse_logistic(design, one, weights, updates, progress) for one in targets.T]
+    )
     relevant = fitted[1:].any(axis=1)
     return Machine(vectors[relevant], fitted[1:][relevant], fitted[0], gamma)
 
@@ -103,11 +107,13 @@ def _held_out_error(design: Floats, targets: Floats, weights: Floats, folds: Int
     return round(error, 6)
 
 
-def _sparse_logistic(design: Floats, target: Floats, weights: Floats, progress: Progress) -> Floats:
+def _sparse_logistic(
+    design: Floats, target: Floats, weights: Floats, updates: int, progress: Progress
+) -> Floats:
     """Return a weight for each column of the design, zero for those that were pruned."""
     fitted, kept = np.zeros(design.shape[1]), np.arange(design.shape[1])
     slopes, alphas = np.zeros(len(kept)), np.full(len(kept), 0.01)
-    for _ in range(_MOST_UPDATES):
+    for _ in range(updates):
         progress.check()
         slopes, variances = _posterior(design, target, weights, alphas, slopes)
         updated = (1 - alphas * variances) / np.maximum(np.square(slopes), 1e-30)

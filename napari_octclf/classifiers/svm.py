@@ -4,18 +4,15 @@ from pydantic import Field
 
 from napari_octclf.classifiers.base import TrainingSet, Weights
 from napari_octclf.classifiers.lda import DEFAULT_SHRINKAGE, Shrinkage, discriminants
+from napari_octclf.classifiers.linear import LinearClassifier, linear_weights
 from napari_octclf.classifiers.reduction import (
     PAPER_VARIANCE_PERCENT,
     VariancePercent,
-    VectorClassifier,
-    linear_scores,
-    linear_weights,
 )
-from napari_octclf.core.arrays import Floats
 from napari_octclf.core.progress import Progress
 
 
-class Svm(VectorClassifier):
+class Svm(LinearClassifier):
     """A support vector machine after PCA; with more than two classes, one against the rest."""
 
     name = "svm"
@@ -36,9 +33,6 @@ class Svm(VectorClassifier):
         model = LinearSVC(C=self.cost, dual=False)
         model.fit(training.features, training.labels, sample_weight=training.weights)
         return linear_weights(2 * model.coef_, 2 * model.intercept_)
-
-    def score(self, weights: Weights, reduced: Floats) -> Floats:
-        return linear_scores(weights, reduced)
 
 
 class SvmOrLda(Svm):

@@ -19,7 +19,7 @@ SETS = {
 
 
 def test_it_is_a_scikit_learn_estimator():
-    results = check_estimator(RelevanceVectorClassifier(candidates=60), on_skip=None)
+    results = check_estimator(RelevanceVectorClassifier(candidates=60, updates=30), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50
 
 

@@ -162,6 +162,19 @@ def test_network_equals_scikit_learn(classes):
     np.testing.assert_allclose(probabilities, model.predict_proba(reduced), atol=1e-6)
 
 
+@pytest.mark.parametrize("classifier", [Svm(), Lda(), Logistic()], ids=lambda part: part.name)
+@two_and_more
+def test_with_few_windows_a_linear_fit_equals_the_one_after_pca(classifier, classes):
+    rng, labels = np.random.default_rng(0), np.arange(60) % classes
+    features, unseen = rng.normal(size=(classes, 300))[labels] / 8 + rng.normal(size=(2, 60, 300))
+    training = training_set(features, labels, rng.uniform(0.5, 1.5, 60))
+    after_pca = classifier.but(variance_percent=99.9)
+    direct, projected = classifier.fit(training), after_pca.fit(training)
+    assert ("axes" in direct, projected["axes"].shape) == (False, (300, 59))
+    expected = after_pca.predict(projected, unseen)
+    np.testing.assert_allclose(classifier.predict(direct, unseen), expected, atol=0.01)
+
+
 @pytest.mark.parametrize("shape", [(60, 10), (12, 80)])
 @pytest.mark.parametrize("percent", [80, 99.99])
 def test_weighted_pca_equals_scikit_learn_on_repeated_windows(shape, percent):
