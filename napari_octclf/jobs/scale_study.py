@@ -154,6 +154,15 @@ def scale_study(
     return result
 
 
+def kept_scale_study(study: Study, method: Method, plan: Plan) -> ScaleStudy | None:
+    """Return the newest scale study of this method and plan, if the labels are still the same."""
+    entries = (
+        each for each in study.results.entries(RESULT_KIND) if each.stamp == study.state.stamp
+    )
+    results = (study.results.read(entry, ScaleStudy) for entry in entries)
+    return next((each for each in results if (each.method, each.plan) == (method, plan)), None)
+
+
 def _place(score: RegionScore) -> tuple[int, int]:
     return score.region_id, score.scan_id
 

@@ -10,7 +10,7 @@ from napari_octclf.core.description import ScanDescription, Spacing
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.features.haralick import Haralick
 from napari_octclf.jobs.importing import Entry, add_entries
-from napari_octclf.jobs.scale_study import RESULT_KIND, ScaleStudy, scale_study
+from napari_octclf.jobs.scale_study import kept_scale_study, scale_study
 from napari_octclf.methods.presets import leading_method, recipe_named
 
 METHOD = leading_method(recipe_named("haralick-2d")).but(
@@ -52,8 +52,11 @@ def test_fine_texture_and_its_accuracy_are_lost_while_brightness_is_kept(study, 
     assert fits["contrast 1 px 0°"][0] < 0.4
     # Twenty pixels no longer fit into a window of twelve.
     assert quarter.r_squared[result.names.index("contrast 20 px 0°")] == (None,) * 3
-    (entry,) = study.results.entries(RESULT_KIND)
-    assert study.results.read(entry, ScaleStudy) == result
+    assert kept_scale_study(study, METHOD, result.plan) == result
+    assert kept_scale_study(study, METHOD, result.plan.but(seed=1)) is None
+    with study.edit("Delete") as edit:
+        edit.delete(next(iter(study.state.regions.values())))
+    assert kept_scale_study(study, METHOD, result.plan) is None
 
 
 def test_a_spacing_that_leaves_too_few_pixels_is_noted(study, pictures):

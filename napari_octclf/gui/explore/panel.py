@@ -32,7 +32,7 @@ def sheet_view(sheet: Sheet) -> Table[int]:
     for column, title in enumerate(sheet.header):
         # The page says so once, above its tabs.
         if title != "simulated":
-            lines = title.split(": ")
+            lines = title.split(": ", 1)
             sample = [str(cells[column]) for cells in sheet.leading[:200]] if column < first else []
             width = min(max(map(len, [*lines, *sample, "" if sample else "-0.0001234"])), 40)
             columns.append(Column[int]("\n".join(lines), partial(text, column), width=width + 3))

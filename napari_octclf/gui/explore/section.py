@@ -68,9 +68,10 @@ class FeatureSection(QWidget):
         plan, stamp = chosen(study).plan, study.state.stamp
 
         def work(progress: Progress) -> object:
-            from napari_octclf.jobs.scale_study import scale_study
+            from napari_octclf.jobs.scale_study import kept_scale_study, scale_study
 
-            return scale_study(study, method, plan, progress)
+            kept = kept_scale_study(study, method, plan)
+            return kept or scale_study(study, method, plan, progress)
 
         self._run(
             "Trying coarser scans", method, work, lambda r: self._open().show_scales(r, stamp)

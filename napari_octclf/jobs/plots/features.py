@@ -65,7 +65,7 @@ def plot_spearman(figure: Figure, found: Exploration) -> None:
     """Draw the matrix of Spearman correlations. Constant features are grey."""
     _title(figure, "Spearman correlation of patients' means", found.simulated)
     axes = figure.add_subplot(facecolor="0.7")
-    image = axes.imshow(found.spearman, "RdBu_r", vmin=-1, vmax=1, interpolation="nearest")
+    image = axes.imshow(found.spearman, "RdBu_r", vmin=-1, vmax=1, aspect="auto")
     figure.colorbar(image, label="ρ")
     names = [found.table.names[column] for column in found.correlated]
     if len(names) < len(found.table.names):
