@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from napari_octclf.cli.app import main
+from napari_octclf.methods import auto
 from napari_octclf.simulation.cohort import TINY_COHORT
 from napari_octclf.simulation.demo import make_demo
 from napari_octclf.study.study import Study
@@ -53,3 +54,9 @@ def tiny_study(_tiny_demo, tmp_path):
     """Four healthy and four HGS simulated volumes with aligned slides, and one unlabelled."""
     with Study(shutil.copytree(_tiny_demo, tmp_path / "tiny")) as opened:
         yield opened
+
+
+@pytest.fixture(autouse=True)
+def _auto_without_weights(monkeypatch):
+    """Keep ``auto`` the same whether or not this computer has pretrained weights."""
+    monkeypatch.setattr(auto, "weights_present", lambda _: False)

@@ -1,0 +1,25 @@
+from napari_octclf.features import pretrained
+from napari_octclf.jobs.validate import validate
+from napari_octclf.methods import auto
+from napari_octclf.methods.presets import AUTO
+from tests.features.real_weights import bare_computer, real_weights
+from tests.textures import fill
+
+
+def tried(study):
+    result = validate(study, AUTO, store=False)
+    assert result.figures().auc == 1
+    return [method.name for method in result.methods.methods]
+
+
+def test_auto_uses_pretrained_features_only_where_the_weights_are(study, tmp_path, monkeypatch):
+    monkeypatch.setattr(auto, "weights_present", pretrained.weights_present)
+    fill(study, patients=3)
+    real_weights("resnet18")
+    assert tried(study) == ["ctsw", "haralick-3d", "embedding"]
+    bare_computer(tmp_path, monkeypatch)
+    assert tried(study) == ["ctsw", "haralick-3d"]
+
+
+def test_auto_adds_scattering_for_calibrated_volumes(tiny_study):
+    assert tried(tiny_study) == ["ctsw", "haralick-3d", "scattering"]
