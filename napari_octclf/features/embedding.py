@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from napari_octclf.core.arrays import Array, Floats
-from napari_octclf.core.parallel import blocks
+from napari_octclf.core.parallel import blocks, thread_map
 from napari_octclf.core.picture import Picture, Windows
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.features.base import Extractor
@@ -49,13 +49,14 @@ class Embedding(Extractor):
 
         shape = self._input_shape(windows)
         batches = blocks(len(windows), max(_BATCH_PIXELS // math.prod(shape), 1))
-        described = []
-        for batch, _ in progress.steps(batches, "Running the pretrained network"):
+
+        def one_batch(batch: slice) -> Floats:
             boxes = [windows.box(index) for index in range(batch.start, batch.stop)]
             images = np.stack([_image(picture, box, shape) for box in boxes])
             masks = np.stack([picture.mask[box] for box in boxes])
-            described.append(describe(self.backbone, images, masks))
-        return np.concatenate(described)
+            return describe(self.backbone, images, masks)
+
+        return np.concatenate(thread_map(one_batch, batches, progress, "Running the network"))
 
     def feature_names(self, channels: int, calibrated: bool) -> list[str]:
         return [

@@ -73,7 +73,7 @@ def _turning_axes(dimensions: int) -> tuple[int, ...]:
 
 def _gaussian(sigma: int) -> Floats:
     values = np.exp(-0.5 * (np.arange(-REACH * sigma, REACH * sigma + 1) / sigma) ** 2)
-    return values / values.sum()
+    return np.asarray(values / values.sum())
 
 
 @cache

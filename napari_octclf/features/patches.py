@@ -1,6 +1,6 @@
 """Blurred and resized en-face sequences: what the networks look at."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -9,7 +9,7 @@ from scipy import ndimage
 from napari_octclf.core.arrays import Array, Bytes
 from napari_octclf.core.picture import Picture, Windows
 from napari_octclf.core.progress import SILENT, Progress
-from napari_octclf.features.base import Extractor
+from napari_octclf.features.base import Extractor, Output
 from napari_octclf.features.resampling import filled, resize, spread
 
 Slices = Annotated[
@@ -34,7 +34,7 @@ class Patches(Extractor):
     name = "patches"
     title = "En-face sequences"
     reads = ("stack", "image")
-    gives = "patches"
+    gives: ClassVar[Output] = "patches"
 
     slices: Slices = 8
     side_px: SidePx = 64

@@ -180,11 +180,11 @@ def _locate(backbone: Backbone) -> Path | None:
 
 def _reporting_bar(published: Published, progress: Progress) -> Any:
     """Return a progress bar class for the client that draws nothing and can be cancelled."""
-    from tqdm import tqdm
+    from huggingface_hub.utils.tqdm import tqdm
 
-    class Bar(tqdm):  # type: ignore[misc]
+    class Bar(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **{**options, "disable": True})
+            super().__init__(*arguments, **{**options, "disable": True})  # type: ignore[no-untyped-call]
 
         def update(self, n: float = 1) -> None:
             self.n += n

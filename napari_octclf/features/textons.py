@@ -150,8 +150,8 @@ def _cubic_shape(shape: tuple[int, ...], picture: Picture) -> tuple[int, ...]:
 def _lattice(mask: Mask, points: float, random: np.random.Generator) -> tuple[Ints, Ints]:
     """Draw rows and columns of which about ``points`` crossings count, and at least one."""
     share = 1.1 * points / mask.sum()
-    rows = np.flatnonzero(mask.any(axis=1))
-    rows = _stratified(rows, math.ceil(len(rows) * math.sqrt(share)), random)
+    counted = np.flatnonzero(mask.any(axis=1))
+    rows = _stratified(counted, math.ceil(len(counted) * math.sqrt(share)), random)
     columns = np.flatnonzero(mask[rows].any(axis=0))
     return rows, _stratified(columns, math.ceil(len(columns) * math.sqrt(share)), random)
 

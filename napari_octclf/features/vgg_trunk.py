@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from napari_octclf.core.arrays import Array
-from napari_octclf.core.parallel import blocks
+from napari_octclf.core.parallel import blocks, thread_map
 from napari_octclf.core.picture import Picture, Windows
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.features.patches import Patches, SidePx, Slices
@@ -34,10 +34,13 @@ class VggTrunk(Patches):
         patches = super().extract(picture, windows, progress.part(0, 0.05))
         images = patches.reshape(-1, *patches.shape[2:])
         batches = blocks(len(images), max(_BATCH_PIXELS // self.side_px**2, 1))
-        described = [
-            describe(self.backbone, images[batch], np.ones((batch.stop - batch.start, 1, 1), bool))
-            for batch, _ in progress.part(0.05, 1).steps(batches, "Running VGG16")
-        ]
+        whole = np.ones((1, 1, 1), bool)
+        described = thread_map(
+            lambda batch: describe(self.backbone, images[batch], whole),
+            batches,
+            progress.part(0.05, 1),
+            "Running VGG16",
+        )
         return np.concatenate(described).reshape(*patches.shape[:2], -1)
 
     def unavailable(self) -> str | None:

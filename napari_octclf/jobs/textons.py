@@ -76,4 +76,5 @@ def texton_map(
 
 
 def _stretched(codes: Bytes, shape: tuple[int, int]) -> Bytes:
-    return codes[np.ix_(spread(codes.shape[0], shape[0]), spread(codes.shape[1], shape[1]))]
+    rows, columns = map(spread, codes.shape, shape)
+    return np.asarray(codes[np.ix_(rows, columns)])

@@ -68,6 +68,17 @@ def test_a_window_depends_only_on_its_own_pixels_that_count(backbone):
     assert np.abs(together[0] - alone).max() > 0.1
 
 
+def test_the_background_within_a_region_is_seen_and_nothing_outside_it():
+    real_weights("resnet18")
+    image, (mask, visible) = texture((64, 64, 1)), np.ones((2, 64, 64), bool)
+    mask[:32], visible[:16] = False, False
+    before = describe(Embedding(), image, mask, visible=visible)
+    image[:16] = 0
+    assert (describe(Embedding(), image, mask, visible=visible) == before).all()
+    image[16:32] = 0
+    assert (describe(Embedding(), image, mask, visible=visible) != before).any()
+
+
 def test_grey_is_read_as_three_equal_colours_even_in_a_sliver():
     real_weights("resnet18")
     grey = texture((5, 90, 1))

@@ -43,7 +43,7 @@ def test_a_damaged_copy_is_refused_with_the_address_of_a_good_one(stick):
 
 
 def test_a_computer_that_is_offline_is_told_about_folders(stick):
-    with pytest.raises(OctclfError, match="Could not download ResNet-18.*--folder"):
+    with pytest.raises(OctclfError, match=r"Could not download ResNet-18.*--folder"):
         pretrained.download("resnet18")
 
 

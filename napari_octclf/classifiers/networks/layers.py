@@ -22,8 +22,9 @@ class EachSlice(nn.Sequential):
 
     def forward(self, sequence: Tensor) -> Tensor:
         images = sequence.flatten(0, 1).contiguous(memory_format=torch.channels_last)
-        result: Tensor = super().forward(images)
-        return result.reshape(*sequence.shape[:2], *result.shape[1:])
+        for layer in self:
+            images = layer(images)
+        return images.reshape(*sequence.shape[:2], *images.shape[1:])
 
 
 class AsVolume(nn.Sequential):
@@ -31,8 +32,9 @@ class AsVolume(nn.Sequential):
 
     def forward(self, sequence: Tensor) -> Tensor:
         volume = sequence.transpose(1, 2).contiguous(memory_format=torch.channels_last_3d)
-        result: Tensor = super().forward(volume)
-        return result.transpose(1, 2)
+        for layer in self:
+            volume = layer(volume)
+        return volume.transpose(1, 2)
 
 
 class BidirectionalConvLstm(nn.Module):

@@ -1,8 +1,9 @@
 """What the networks share: their training settings, and scores for slices and windows."""
 
 from abc import abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -11,6 +12,7 @@ from napari_octclf.classifiers.base import Classifier, TrainingSet, Weights
 from napari_octclf.core.arrays import Array, Floats
 from napari_octclf.core.errors import NotApplicableError
 from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.features.base import Output
 from napari_octclf.features.pretrained import deep_unavailable, require_deep
 
 if TYPE_CHECKING:
@@ -63,8 +65,10 @@ class Loss:
 class Network(Classifier):
     """Scores every slice of a window. A window's probabilities are the mean of its slices'."""
 
-    takes = "patches"
+    takes: ClassVar[Output] = "patches"
     costly = True
+    # Whether one fit can keep several cores busy.
+    large: ClassVar[bool] = False
 
     epochs: int = Field(default=30, title="Epochs", description="The paper has 50.", ge=1, le=1000)
     patience: int = Field(
@@ -95,7 +99,8 @@ class Network(Classifier):
         require_deep()
         from napari_octclf.classifiers.networks.training import train
 
-        return train(self, training, progress)
+        with self._cores():
+            return train(self, training, progress)
 
     def predict(self, weights: Weights, features: Array) -> Floats:
         return np.asarray(self.slice_scores(weights, features).mean(axis=1))
@@ -116,7 +121,13 @@ class Network(Classifier):
         require_deep()
         from napari_octclf.classifiers.networks.training import restore, run
 
-        return run(restore(self, weights, features.shape[1:]), features)
+        with self._cores():
+            return run(restore(self, weights, features.shape[1:]), features)
+
+    def _cores(self) -> AbstractContextManager[None]:
+        from napari_octclf.features.backbones.runtime import one_core
+
+        return nullcontext() if self.large else one_core()
 
 
 class SequenceNetwork(Network):

@@ -39,6 +39,7 @@ class TunedVgg(Network):
     name = "vgg-tuned"
     title = "Fine-tuned VGG16"
     backbone: ClassVar[Backbone] = "vgg16"
+    large = True
 
     batch: Batch = 2
     learning_rate: LearningRate = 0.00001

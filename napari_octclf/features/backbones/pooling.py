@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from napari_octclf.core.arrays import Floats, Mask
 from napari_octclf.features.backbones import dino, resnet, vgg
-from napari_octclf.features.backbones.runtime import device, imagenet_input, load_trunk
+from napari_octclf.features.backbones.runtime import device, imagenet_input, load_trunk, one_core
 from napari_octclf.features.pretrained import Backbone
 
 # The middle of a network describes texture; its end describes objects, which tissue has few of.
@@ -20,7 +20,7 @@ def describe(backbone: Backbone, images: Floats, masks: Mask) -> Floats:
     ``images`` are (image, 1 or 3, row, column) grey levels. ``masks`` are (image, row, column) at
     any resolution.
     """
-    with torch.inference_mode():
+    with torch.inference_mode(), one_core():
         inputs = imagenet_input(torch.tensor(images, dtype=torch.float32, device=device()))
         counted = torch.tensor(masks, dtype=torch.float32)[:, None]
         pooled = [part for maps in _maps(backbone, inputs) for part in _moments(maps, counted)]

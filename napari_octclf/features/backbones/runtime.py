@@ -1,10 +1,13 @@
 """What the networks share: the device, the weights and the input's scale."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 import torch
 from safetensors import safe_open
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from napari_octclf.features.pretrained import Backbone, weights_file
@@ -21,6 +24,23 @@ _HEADS = ("fc.", "head.", "pre_logits.")
 def device() -> torch.device:
     """Return the graphics card (CUDA or MPS) if there is one, or else the processor."""
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Keep this thread's PyTorch work on one core, and leave other users of PyTorch alone.
+
+    Folds, scans and batches already run side by side, and nested thread pools slow each other.
+    """
+    # PyTorch sets a thread's count when that thread first asks, which would undo the limit.
+    torch.get_num_threads()
+    with _openmp().limit(limits=1):
+        yield
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
 
 
 def load_trunk(backbone: Backbone) -> Tensors:

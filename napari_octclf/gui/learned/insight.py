@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QScrollArea, QVBoxLayout, QWidget
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
@@ -19,6 +20,7 @@ from napari_octclf.gui.widgets import PlotCanvas, button, combo_box, label, row,
 from napari_octclf.gui.workspace import Workspace
 
 if TYPE_CHECKING:
+    from napari_octclf.evaluation.heldout import ClassInfo
     from napari_octclf.jobs.explain import Explanation
     from napari_octclf.jobs.textons import TextonMap
     from napari_octclf.methods.model import Model
@@ -48,6 +50,7 @@ class Insight(QWidget):
         super().__init__()
         self._workspace, self._session = workspace, workspace.session
         self._explanation: Explanation | None = None
+        self._classes: tuple[ClassInfo, ...] = ()
         self._overlay_opacity: float | None = None
         spot = workspace.tool_button("Explain a spot", _Asker(self))
         whole = button("Explain all", self.explain, tip="This can take some minutes.")
@@ -76,8 +79,9 @@ class Insight(QWidget):
         model = self._session.model.value
         methods = () if model is None else model.recipe.methods
         self._textons.setVisible(any(each.extractor.gives == "responses" for each in methods))
+        self._classes = () if model is None else model.classes
         self.choice.clear()
-        for info in () if model is None else model.classes:
+        for info in self._classes:
             self.choice.addItem(swatch(info.colour), f"Evidence for {info.name}")
         self.clear()
 
@@ -95,9 +99,10 @@ class Insight(QWidget):
 
     def _subject(self) -> tuple["Model", "PreparedScan"]:
         self._session.require_scan()
-        if self._session.prepared is None:
+        model, prepared = self._session.model.value, self._session.prepared
+        if model is None or prepared is None:
             raise OctclfError("The scan is not open yet. Try again once it is on show.")
-        return self._session.model.value, self._session.prepared
+        return model, prepared
 
     def explain(self, point: Point | None = None) -> None:
         """Explain the window around a point, or all of the tissue."""
@@ -121,16 +126,15 @@ class Insight(QWidget):
         self.choice.show()
         self.plot.setVisible(found.by_depth is not None)
         if (by_depth := found.by_depth) is not None:
-            classes = self._session.model.value.classes
             self.plot.setFixedHeight(3 * _ROW_PX)
-            self.plot.plot(lambda figure: plot_depth_scores(figure, by_depth, classes))
+            self.plot.plot(lambda figure: plot_depth_scores(figure, by_depth, self._classes))
         self._draw_influence()
 
     def _draw_influence(self) -> None:
         if (found := self._explanation) is None:
             return
         index = self.choice.currentIndex()
-        name, influence = self._session.model.value.classes[index].name, found.influence[index]
+        name, influence = self._classes[index].name, found.influence[index]
         # A floor keeps changes that mean nothing from being stretched into strong colours.
         limit = max(round(float(np.nanmax(np.abs(influence))), 1), 0.2)
         self._show(
@@ -155,7 +159,7 @@ class Insight(QWidget):
     def _mapped(self, found: "TextonMap") -> None:
         from napari_octclf.jobs.plots import learned as plots
 
-        classes, count = self._session.model.value.classes, len(found.scan)
+        classes, count = self._classes, len(found.scan)
         self._explanation = None
         self.choice.hide()
         self._session.depth_px.set(found.depth_px)
@@ -176,3 +180,10 @@ class Insight(QWidget):
         self._text.setText(text)
         self._text.show()
         self._clear.show()
+        # The results lie low in the step, so bring them into sight once they are laid out.
+        QTimer.singleShot(0, self._scroll_to_results)
+
+    def _scroll_to_results(self) -> None:
+        for area in self._workspace.steps.findChildren(QScrollArea):
+            if area.isAncestorOf(self):
+                area.ensureWidgetVisible(self._clear)

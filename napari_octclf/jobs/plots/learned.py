@@ -27,11 +27,11 @@ def plot_losses(figure: Figure, runs: Sequence[Sequence["Loss"]]) -> None:
     axes = figure.add_subplot(xlabel="Epoch", ylabel="Loss")
     lines: list[Artist] = []
     for run in runs:
-        epochs, style = [loss.epoch for loss in run], {"alpha": 1 if run is runs[-1] else 0.2}
+        epochs, alpha = [loss.epoch for loss in run], 1 if run is runs[-1] else 0.2
         stopping = [np.nan if loss.stopping is None else loss.stopping for loss in run]
         lines = [
-            *axes.plot(epochs, [loss.training for loss in run], ".-", color=_TRAINING, **style),
-            *axes.plot(epochs, stopping, ".-", color=_STOPPING, **style),
+            *axes.plot(epochs, [loss.training for loss in run], ".-", color=_TRAINING, alpha=alpha),
+            *axes.plot(epochs, stopping, ".-", color=_STOPPING, alpha=alpha),
         ]
     axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -61,7 +61,7 @@ def plot_texton_histograms(
         axes.bar(np.arange(count) + 1, shares, 1, color=texton_colours(count)[1:] / 255)
         _name(axes, name)
     rows[-1].set(xlabel="Texton", xlim=(0.5, count + 0.5))
-    rows[-1].margins(y=0.35)
+    rows[-1].set_ylim(0, 1.4 * max(found.classes.max(), found.scan.max()))
     rows[-1].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
