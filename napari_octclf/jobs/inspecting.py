@@ -1,4 +1,4 @@
-"""What a file is, read from its header."""
+"""What a file is, without reading a large one through."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +8,11 @@ from napari_octclf.core.errors import MissingInfoError
 from napari_octclf.io.axes import arrange
 from napari_octclf.io.formats.registry import SCAN_SUFFIXES, format_of, open_stored
 from napari_octclf.io.formats.tiff import holds_slide
-from napari_octclf.io.scans import load
 from napari_octclf.io.slides import SLIDE_SUFFIXES, open_slide
-from napari_octclf.io.stored import reading
+from napari_octclf.io.stored import byte_count, reading
+
+# A compressed file that is cut short has a whole header. Up to this size, decoding it costs little.
+_CHECKED_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ def inspect_file(path: Path, wanted: ScanDescription) -> FileFacts:
         return FileFacts(True, (*slide.shape, 3), "uint8", (*slide.shape, 1), wanted.over(said))
     stored = open_stored(path, wanted)
     shape, dtype = stored.data.shape, stored.data.dtype.name
+    if byte_count(shape, stored.data.dtype) <= _CHECKED_BYTES:
+        with reading(path):
+            stored.data[...]
     try:
         arranged = arrange(path, stored, wanted)
     except MissingInfoError as error:
@@ -49,7 +54,4 @@ def inspect_file(path: Path, wanted: ScanDescription) -> FileFacts:
             raise
         description = wanted.over(stored.said).but(axes=None)
         return FileFacts(False, shape, dtype, None, description, (*stored.notes, str(error)))
-    if 1 in arranged.shape:
-        # A picture that is cut short has a whole header, and costs little to decode.
-        load(path, arranged)
     return FileFacts(False, shape, dtype, arranged.shape, arranged.description, arranged.notes)

@@ -72,6 +72,13 @@ def test_three_slices_are_not_colour_when_the_axes_say_so(tmp_path):
     np.testing.assert_array_equal(read_scan(tmp_path / "a.npy", describe(axes="yxz")).data, RGB)
 
 
+@pytest.mark.parametrize("options", [{"imagej": True}, {"metadata": None}, {}])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_stack_of_three_as_tifffile_saves_it(tmp_path, options):
+    tifffile.imwrite(tmp_path / "a.tif", VOLUME[:3], **options)
+    assert read_scan(tmp_path / "a.tif", describe(axes="yxz")).shape == (3, 7, 9)
+
+
 def test_a_photograph_is_turned_upright(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6

@@ -22,6 +22,8 @@ from napari_octclf.jobs.importing_folders import find_files, name_rules, pair_sl
 from napari_octclf.jobs.listing import list_regions
 from napari_octclf.jobs.relink import lost_files, relink
 from napari_octclf.jobs.sources import ScanHandle, SourceError
+from napari_octclf.simulation.cohort import Cohort, write_cohort
+from napari_octclf.simulation.specimens import DEMO
 
 
 def noise(seed, shape=(20, 30)):
@@ -140,6 +142,16 @@ def test_regions_lie_on_the_slide_if_there_is_one_and_wait_for_a_sure_alignment(
     write_geojson(folder / "r.geojson", [Annotation(shapely.box(900, 900, 990, 990), "HGS")])
     with pytest.raises(OctclfError, match=r"outside a\.png"):
         add(text)
+
+
+def test_regions_on_a_slide_reach_the_scan_without_a_click(study, tmp_path):
+    cohort = Cohort({"HGS": 1}, DEMO, regions={"HGS": 2}, slides=True)
+    assert import_manifest(study, write_cohort(tmp_path / "cohort", cohort)).notes == ()
+    (slide,) = study.state.slides.values()
+    on_slide = [r.outline.area * slide.pixel_um**2 / 1e6 for r in study.state.drawn_on_slide(1)]
+    listed = [region.area_mm2 for region in list_regions(study.state) if region.used]
+    assert listed == pytest.approx(on_slide, rel=0.15)
+    assert (len(listed), slide.simulated, study.state.simulated) == (2, True, True)
 
 
 CELLS = [

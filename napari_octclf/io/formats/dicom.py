@@ -23,6 +23,8 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
     file = pydicom.dcmread(path, defer_size=1024)
     if file.get("Modality") == "SM":
         raise OctclfError(f"{path} is a whole slide, not a scan. Add it as a slide.")
+    if file.get("PhotometricInterpretation") == "PALETTE COLOR":
+        raise OctclfError(f"{path} holds palette colours. Export it as grey or RGB.")
     frames = int(file.get("NumberOfFrames") or 1)
     data = _frames(path, file, frames)
     steps, said, notes = _geometry(path, file)

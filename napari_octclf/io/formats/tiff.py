@@ -37,8 +37,10 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
             series = tifffile.TiffPageSeries(
                 pages, (len(pages), *series.shape), series.dtype, f"I{series.axes}"
             )
-        stored = replace(_pixels(path, tiff, series), said=ScanDescription(array=name))
-        return with_metadata(path, tiff, number, stored)
+        stored = replace(
+            _pixels(path, tiff, series, wanted.axes or ""), said=ScanDescription(array=name)
+        )
+        return with_metadata(path, tiff, number, stored, wanted.axes)
 
 
 def holds_slide(path: Path) -> bool:
@@ -88,7 +90,9 @@ def _choose_series(
     return int(name) - 1, name
 
 
-def _pixels(path: Path, tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> StoredArray:
+def _pixels(
+    path: Path, tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries, stated: str
+) -> StoredArray:
     page, axes = series.keyframe, series.axes
     data = _values(path, tiff, series)
     if page.photometric == tifffile.PHOTOMETRIC.PALETTE and not tiff.is_imagej:
@@ -103,14 +107,12 @@ def _pixels(path: Path, tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries
     channel = next((axes.index(axis) for axis in "SC" if axis in axes), None)
     if channel is None:
         return StoredArray(data)
+    # Unless told otherwise, tifffile saves an axis of length three or four as colour.
     if channel == len(axes) - 1:
-        return StoredArray(
-            data, colour=None if page.photometric == 1 and data.shape[-1] > 2 else True
-        )
-    if tiff.is_shaped and axes == "SYX":
-        # tifffile saves a stack of three or four slices as colour planes unless told otherwise.
-        return StoredArray(data)
-    if page.photometric in _COLOUR_MODELS or (axes == "CYX" and data.shape[0] == 3):
+        unsure = tiff.is_shaped or page.photometric not in _COLOUR_MODELS
+        return StoredArray(data, colour=None if unsure and data.shape[-1] in (3, 4) else True)
+    stack = len(axes) == 3 and (len(stated) == 3 or (tiff.is_shaped and not stated))
+    if not stack and (page.photometric in _COLOUR_MODELS or data.shape == (3, *page.shape)):
         return StoredArray(np.moveaxis(data[...], channel, -1), colour=True)
     return StoredArray(data)
 

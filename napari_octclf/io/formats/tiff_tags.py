@@ -10,6 +10,7 @@ import tifffile
 from defusedxml import ElementTree
 
 from napari_octclf.core.description import ScanDescription
+from napari_octclf.io.axes import spatial_shape
 from napari_octclf.io.stored import StoredArray, length_um
 
 OWN_KEY = "napari-octclf"
@@ -23,11 +24,11 @@ _COARSEST_UM = 500.0
 
 
 def with_metadata(
-    path: Path, tiff: tifffile.TiffFile, series: int, stored: StoredArray
+    path: Path, tiff: tifffile.TiffFile, series: int, stored: StoredArray, axes: str | None
 ) -> StoredArray:
     """Add what the file's tags say to its pixels."""
     page = tiff.series[series].keyframe
-    stack = len(stored.data.shape) - bool(stored.colour) > 2
+    stack = len(spatial_shape(stored, axes)) > 2
     if page.software.startswith('{"metadata"'):
         return _myoct(json.loads(page.software), stored, stack)
     if tiff.is_ome:

@@ -123,6 +123,11 @@ def test_manifest_describe_export_and_relink(user, study, tmp_path):
     user.menu("Export this scan as OME-Zarr")
     assert read_scan(tmp_path / "out.ome.zarr").spacing == Spacing(z=5, x=10)
 
+    tifffile.imwrite(tmp_path / "B.tif", np.zeros((32, 5000, 3), np.uint8), tile=(32, 512))
+    user.answer(True)
+    user.drop(tmp_path / "B.tif")
+    assert [(a.scan_id, a.bscan) for a in session.state.alignments.values()] == [(2, 0)]
+
 
 def test_plain_napari_gets_true_scales_or_the_bare_array(tmp_path):
     sizes = {"PhysicalSizeZ": 4, "PhysicalSizeY": 9, "PhysicalSizeX": 8, "axes": "ZYX"}

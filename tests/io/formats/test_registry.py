@@ -17,6 +17,7 @@ from napari_octclf.io.fingerprint import pixel_key
 from napari_octclf.io.formats.binary import layout_text, parse_layout
 from napari_octclf.io.scans import read_scan
 from napari_octclf.io.stored import WhichArrayError
+from napari_octclf.jobs.inspecting import inspect_file
 
 BSCANS = describe(axes="yzx")
 
@@ -27,6 +28,7 @@ def test_every_format_gives_the_same_volume(saved, volume):
     np.testing.assert_array_equal(scan.block(slice(None)), volume)
     assert pixel_key(scan) == pixel_key(Scan(volume.astype(np.float32)))
     assert scan.spacing == describe().spacing
+    assert inspect_file(saved, scan.description).shape == volume.shape
     assert read_scan(saved, scan.description).shape == volume.shape
 
 
@@ -36,6 +38,8 @@ def test_a_file_that_is_cut_short_is_refused_by_name(saved, share):
     os.truncate(files[0], int(files[0].stat().st_size * share))
     with pytest.raises(OctclfError, match=saved.name):
         read_scan(saved, BSCANS).block(slice(None))
+    with pytest.raises(OctclfError, match=saved.name):
+        inspect_file(saved, describe())
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a.png", "a.npz", "a.mat", "a.h5", "a.nii.gz", "a.docx"])
@@ -57,6 +61,17 @@ def test_several_arrays_ask_which(tmp_path, volume):
         assert asked.value.choices == {"oct": volume.shape, "mask": volume.shape}
         mask = read_scan(path, describe(axes="yxz", array="mask"))
         np.testing.assert_array_equal(mask.data, volume > 9)
+
+
+def test_a_mat_file_with_an_unknown_type_code_is_refused_before_scipy_meets_it(tmp_path, volume):
+    path = tmp_path / "a.mat"
+    scipy.io.savemat(path, {"n": 1, "scan": volume * 1j})
+    np.testing.assert_array_equal(read_scan(path, describe(axes="yxz")).data, volume)
+    content = bytearray(path.read_bytes())
+    content[-8 * volume.size - 8] = 99
+    path.write_bytes(content)
+    with pytest.raises(OctclfError, match="type of its values"):
+        read_scan(path, BSCANS)
 
 
 def test_pickles_are_never_loaded(tmp_path, volume):
