@@ -65,7 +65,11 @@ def simple_itk(scan, slide):
             fixed, moving, sitk.AffineTransform(2), sitk.CenteredTransformInitializerFilter.GEOMETRY
         )
     )
-    back = method.Execute(fixed, moving).GetInverse()
+    try:
+        back = method.Execute(fixed, moving).GetInverse()
+    except RuntimeError:
+        # It gives up when its steps have pushed the pictures apart.
+        return lambda points: np.full_like(points, np.inf)
     return lambda points: np.array([back.TransformPoint(point) for point in points.tolist()])
 
 
@@ -73,31 +77,26 @@ def cores(folder, scratch):
     truths = json.loads((folder / "he_to_shg.json").read_bytes())
     rng, points = np.random.default_rng(0), SHARES * 512
     results = {"as they are": [], "turned and mirrored": []}
-    theirs = []
     for index, (name, matrix) in enumerate(truths.items()):
         scan, slide = folder / f"{name}_shg.tif", folder / f"{name}_he.tif"
         truth = points @ np.array(matrix)[:, :2].T + np.array(matrix)[:, 2]
         copy, move = turned(slide, rng.uniform(0, 360), index % 2 == 0, scratch)
-        for rows, path, moved in zip(
-            results.values(), (slide, copy), (points, move(points)), strict=True
-        ):
+        cases = zip(results.values(), (slide, copy), (points, move(points)), strict=True)
+        for rows, path, moved in cases:
             fit, seconds = timed_fit(scan, path)
-            rows.append((miss(fit.transform.to_scan(moved), truth).max(), fit.confident, seconds))
-        start = time.perf_counter()
-        found = simple_itk(scan, slide)(points)
-        theirs.append((miss(found, truth).max(), time.perf_counter() - start))
+            start = time.perf_counter()
+            theirs = miss(simple_itk(scan, path)(moved), truth).max()
+            ours = miss(fit.transform.to_scan(moved), truth).max()
+            rows.append((ours, fit.confident, seconds, theirs, time.perf_counter() - start))
     for title, rows in results.items():
-        errors, confident, seconds = np.array(rows).T
+        errors, confident, seconds, their_errors, their_seconds = np.array(rows).T
         show(f"SHG and H&E, {title}: every point within 8 px", f"{sum(errors <= 8)} of 15", "15")
-        show(
-            "  median and worst of the pairs' largest misses",
-            f"{np.median(errors):.1f}, {max(errors):.1f} px",
-        )
+        spread = f"{np.median(errors):.1f}, {max(errors):.1f} px"
+        show("  median and worst of the pairs' largest misses", spread)
         show("  confident", f"{confident.sum():.0f} of 15", "at least 12")
         show("  median time for a pair", f"{np.median(seconds):.1f} s", "a few seconds")
-    errors, seconds = np.array(theirs).T
-    show("SimpleITK, as they are: every point within 8 px", f"{sum(errors <= 8)} of 15")
-    show("  median time for a pair", f"{np.median(seconds):.1f} s")
+        within = f"{sum(their_errors <= 8)} of 15, {np.median(their_seconds):.1f} s"
+        show("  SimpleITK: every point within 8 px, median time", within)
     return list(truths)
 
 

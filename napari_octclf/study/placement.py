@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import shapely
 
 from napari_octclf.core.arrays import Floats
 from napari_octclf.core.scan import Plane, plane_pixel_um
+from napari_octclf.registration.transform import Transform
 from napari_octclf.study.records import Region, ScanRecord
 from napari_octclf.study.state import State
 
@@ -30,6 +32,12 @@ def carry(outline: shapely.Geometry, move: Callable[[Floats], Floats]) -> shapel
     return shapely.make_valid(moved, method="structure", keep_collapsed=False).simplify(0.01)
 
 
+# Inverting a deformation is slow, and every edit asks again for the regions that it left alone.
+@lru_cache(maxsize=2**14)
+def _onto_scan(outline: shapely.Geometry, transform: Transform) -> shapely.Geometry:
+    return carry(outline, transform.to_scan)
+
+
 def regions_on_scan(state: State, scan_id: int) -> list[PlacedRegion]:
     """List the regions drawn on a scan, and those of its aligned slides that reach it."""
     placed = [PlacedRegion(r, r.outline, r.plane, r.bscan) for r in state.drawn_on_scan(scan_id)]
@@ -39,7 +47,7 @@ def regions_on_scan(state: State, scan_id: int) -> list[PlacedRegion]:
             continue
         field = shapely.box(0, 0, x - 1, (z if alignment.plane is Plane.BSCAN else y) - 1)
         for region in state.drawn_on_slide(alignment.slide_id):
-            outline = carry(region.outline, alignment.transform.to_scan)
+            outline = _onto_scan(region.outline, alignment.transform)
             if outline.intersects(field):
                 placed.append(PlacedRegion(region, outline, alignment.plane, alignment.bscan))
     return sorted(placed, key=lambda item: item.region.id)

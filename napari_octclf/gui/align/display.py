@@ -68,17 +68,18 @@ class SlideDisplay(QObject):
         if record is None:
             pane.set_frame(None)
             return
-        pane.set_frame(_frame(record, turned), self._title(record), record.simulated)
+        pane.set_frame(_frame(record, turned), self._title(), record.simulated)
         edge = [Mark(carry(link[1].outline, link[0].to_slide), "#808080", width=1)] if link else []
         pane.put("edge of the scan", marks=edge)
         self._show_picture()
         self._carry_overlay()
 
-    def _title(self, record: SlideRecord) -> str:
+    def _title(self) -> str:
+        """The file's name stays out, since it may name the patient and snapshots show this."""
         alignment = self._current.alignment
         if alignment is None or alignment.transform is None:
-            return f"Not aligned: {record.name}"
-        return f"{'Aligned' if alignment.usable else 'Doubtful fit'}: {record.name}"
+            return "Slide, not aligned"
+        return "Slide, aligned" if alignment.usable else "Slide, doubtful fit"
 
     def _show_picture(self) -> None:
         overview, problem = self._current.overview, self._current.problem

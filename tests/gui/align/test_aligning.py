@@ -10,6 +10,7 @@ from napari_octclf.gui.align.compare import COMPARISON, Comparison
 from napari_octclf.gui.align.display import DETAIL
 from napari_octclf.gui.align.landmarks import LANDMARKS, WORST_COLOUR
 from napari_octclf.gui.align.panel import AlignPanel
+from napari_octclf.registration import automatic
 from napari_octclf.study.study import Study
 from tests.slide_phantoms import phantom
 
@@ -52,11 +53,13 @@ def test_one_button_turns_the_slide_and_links_the_panes(user, workspace, desk):
     assert user.open(desk.study.folder).state.alignments[stored.id] == stored
 
 
-def test_another_specimens_slide_is_doubtful_until_accepted(user, desk, tmp_path):
+def test_another_specimens_slide_is_doubtful_until_accepted(user, desk, tmp_path, monkeypatch):
+    # One search is enough here; the registration tests run them all.
+    monkeypatch.setattr(automatic, "_ANY_SCALE", automatic._ANY_SCALE[:1])
     slide = desk.add_slide(phantom(seed=5).save(tmp_path / "other.png"))
     user.press("Align automatically")
     assert "No trustworthy fit was found. Place landmarks" in user.text()
-    assert slide.title.startswith("Doubtful")
+    assert slide.title == "Slide, doubtful fit"
     assert not desk.alignment().usable
     user.press("Accept this fit")
     assert desk.alignment().usable
