@@ -3,12 +3,18 @@
 from typing import Any, cast
 
 import napari
+from napari.settings import get_settings
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QDockWidget, QMainWindow, QWidget
 
 from napari_octclf.gui.assemble import furnish
 from napari_octclf.gui.layers import scan_layer
 from napari_octclf.gui.workspace import Workspace
+
+
+def _switch_theme() -> None:
+    appearance = get_settings().appearance
+    appearance.theme = "dark" if appearance.theme == "light" else "light"
 
 
 class DockedWorkspace(Workspace):
@@ -32,7 +38,14 @@ class DockedWorkspace(Workspace):
         napari_viewer.layers.events.inserted.connect(self._make_room)
         if alone:
             self.session.study_changed.connect(self._set_title)
-            self.add_action("Study", "Quit", self._quit, needs_study=False)
+            self.add_action("View", "Light or dark theme", _switch_theme, needs_study=False)
+            menu = self.menus["Study"]
+            last = [
+                menu.addSeparator(),
+                self.add_action("Study", "Quit", self._quit, needs_study=False),
+            ]
+            # Some steps add their entries late.
+            menu.aboutToShow.connect(lambda: menu.addActions([entry for entry in last if entry]))
 
     def _quit(self) -> None:
         cast(QWidget, self.window()).close()

@@ -1,7 +1,7 @@
 """What the window is looking at. Widgets follow it through signals on the GUI thread."""
 
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 from qtpy.QtCore import QObject, Signal
@@ -14,6 +14,11 @@ from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.study.records import ScanRecord
 from napari_octclf.study.state import State
 from napari_octclf.study.study import Study
+
+if TYPE_CHECKING:
+    from napari_octclf.methods.method import Recipe
+    from napari_octclf.methods.model import Model
+    from napari_octclf.methods.prediction import Prediction
 
 T = TypeVar("T")
 
@@ -91,9 +96,9 @@ class Session(QObject):
         self.pinned = (0.0, 0.0)
         self.region: Value[int | None] = Value(None)
         self.tissue: Value[int | None] = Value(None)
-        self.recipe: Value[Any] = Value(None)
-        self.model: Value[Any] = Value(None)
-        self.prediction: Value[Any] = Value(None)
+        self.recipe: Value[Recipe | None] = Value(None)
+        self.model: Value[Model | None] = Value(None)
+        self.prediction: Value[Prediction | None] = Value(None)
         self.overlay: Value[Bytes | None] = Value(None)
         self.overlay_opacity = Value(0.45)
         self.scores: Value[dict[int, float]] = Value({})

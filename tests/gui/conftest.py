@@ -27,10 +27,10 @@ QUESTIONS = (
 
 
 class User:
-    """``told`` holds the messages shown so far, and ``asked`` the questions."""
+    """``told`` holds the messages shown so far, ``asked`` the questions, and ``clicks`` counts."""
 
     def __init__(self, qtbot, monkeypatch):
-        self.qtbot, self.workspace = qtbot, None
+        self.qtbot, self.workspace, self.clicks = qtbot, None, 0
         self.told, self.asked, self.faults, self._answers = [], [], [], deque()
         monkeypatch.setattr(dialogs, "tell", lambda _, text: self.told.append(text))
         monkeypatch.setattr(errors, "report_unexpected", lambda _, e: self.faults.append(e))
@@ -64,9 +64,13 @@ class User:
         self.wait()
         return self.workspace.session.study
 
+    def _click(self, widget, at):
+        self.clicks += 1
+        QTest.mouseClick(widget, LEFT, pos=at)
+
     def step(self, name):
         bar = self.workspace.steps.tabBar()
-        QTest.mouseClick(bar, LEFT, pos=bar.tabRect(STEPS.index(name)).center())
+        self._click(bar, bar.tabRect(STEPS.index(name)).center())
 
     def button(self, text, within=None):
         """Find the one visible button whose text is, or else starts with, this."""
@@ -87,7 +91,7 @@ class User:
         for area in self.workspace.findChildren(QScrollArea):
             if area.isAncestorOf(button):
                 area.ensureWidgetVisible(button)
-        QTest.mouseClick(button, LEFT, pos=QPoint(8, button.height() // 2))
+        self._click(button, QPoint(8, button.height() // 2))
         if wait:
             self.wait()
 
@@ -96,6 +100,7 @@ class User:
         entries = [a for menu in self.workspace.menus.values() for a in menu.actions()]
         (entry,) = [a for a in entries if a.text().replace("&&", "&").startswith(text)]
         assert entry.isEnabled(), f"{text!r} is disabled"
+        self.clicks += 2
         entry.trigger()
         if wait:
             self.wait()
@@ -104,6 +109,7 @@ class User:
         """Pick an entry of a drop-down list."""
         index = combo.findText(text, Qt.MatchFlag.MatchStartsWith)
         assert index >= 0, f"{text!r} is not in {[combo.itemText(i) for i in range(combo.count())]}"
+        self.clicks += 2
         combo.setCurrentIndex(index)
         combo.activated.emit(index)
         self.wait()
@@ -132,6 +138,7 @@ class User:
         self.wait()
 
     def drag(self, pane, *points, button=LEFT):
+        self.clicks += 1
         pane.glass.setFocus()
         self._mouse(pane, QEvent.Type.MouseButtonPress, points[0], button, button)
         for point in points[1:]:
@@ -157,7 +164,7 @@ class User:
         """Click a cell of a table or list."""
         index = view.model().index(row, column)
         view.scrollTo(index)
-        QTest.mouseClick(view.viewport(), LEFT, pos=view.visualRect(index).center())
+        self._click(view.viewport(), view.visualRect(index).center())
         self.wait()
 
     def drop(self, *paths):
@@ -185,6 +192,12 @@ class User:
         self.workspace.window().grab().save(str(path))
 
 
+@pytest.fixture(scope="session")
+def qapp():
+    """napari's own application, which also knows where the themes' icons are."""
+    return get_qapp()
+
+
 @pytest.fixture(autouse=True)
 def own_folders(tmp_path, monkeypatch):
     """Keep recent studies, logs and new studies out of the real user's folders."""
@@ -202,7 +215,6 @@ def stranger(qtbot, monkeypatch):
 @pytest.fixture
 def user(stranger):
     """A user at a new 1366×768 workspace with no study open. It has no napari window around it."""
-    get_qapp()
     workspace = stranger.workspace = build_workspace()
     workspace.setStyleSheet(get_stylesheet("dark") + workspace.styleSheet())
     workspace.resize(1366, 740)

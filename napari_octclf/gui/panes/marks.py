@@ -75,7 +75,11 @@ def paint_mark(painter: QPainter, mark: Mark, to_screen: QTransform) -> None:
     if mark.text and shapely.get_dimensions(mark.geometry) == 1:
         paint_tag(painter, box.center() + QPointF(6, 6), mark.text)
     elif mark.text and tag_width(painter, mark.text) <= max(box.width(), 32):
-        paint_tag(painter, box.topLeft() + QPointF(2, 2), mark.text)
+        corners = shapely.get_coordinates(mark.geometry)
+        # The outline's own point that is nearest to the screen's top left.
+        slope = (to_screen.m11() + to_screen.m12(), to_screen.m21() + to_screen.m22())
+        corner = QPointF(*corners[np.argmin(corners @ slope)].tolist())
+        paint_tag(painter, to_screen.map(corner) + QPointF(2, 2), mark.text)
 
 
 def tag_width(painter: QPainter, text: str) -> float:

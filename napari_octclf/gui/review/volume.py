@@ -83,7 +83,6 @@ class VolumePage(QWidget):
         self.viewer.reset_view()
         camera = self.viewer.scene.camera
         camera.set_view_direction(view_direction=(0.6, -0.7, -0.4), up_direction=(-1, 0, 0))
-        camera.zoom *= 0.75
         self._shown = prepared
         simulated = "SIMULATED. " if self._session.require_scan().simulated else ""
         self.caption.setText(f"{simulated}A reduced copy. Drag to turn it, and scroll to zoom.")
