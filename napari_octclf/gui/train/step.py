@@ -143,7 +143,8 @@ class TrainStep(QObject):
             self.train(then)
 
     def save(self) -> None:
-        model = self._session.model.value
+        if (model := self._session.model.value) is None:
+            raise OctclfError("There is no model yet. Press Train first.")
         suggested = f"{self._session.require_study().name}{MODEL_SUFFIX}"
         if path := dialogs.save_file(self._workspace, "Save the model", suggested, _MODEL_FILES):
             self._workspace.run(

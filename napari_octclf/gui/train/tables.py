@@ -1,11 +1,12 @@
 """Tables of text that are as tall as their rows, so that only the page scrolls."""
 
-from typing import Any
+from typing import Any, cast
 
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import (
     QAbstractItemView,
+    QHeaderView,
     QTableWidget,
     QTableWidgetItem,
     QVBoxLayout,
@@ -29,8 +30,10 @@ class TableView(QWidget):
         self.grid.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
         self.grid.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         self.grid.setWordWrap(False)
-        self.grid.verticalHeader().hide()
-        self.grid.horizontalHeader().setHighlightSections(False)
+        self._top = cast(QHeaderView, self.grid.horizontalHeader())
+        self._side = cast(QHeaderView, self.grid.verticalHeader())
+        self._top.setHighlightSections(False)
+        self._side.hide()
         self.note = label(role="hint")
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -63,8 +66,8 @@ class TableView(QWidget):
         spare = room - sum(map(grid.columnWidth, columns))
         for column in columns:
             grid.setColumnWidth(column, grid.columnWidth(column) + max(spare, 0) // len(columns))
-        rows = min(grid.rowCount(), _MOST_ROWS) * grid.verticalHeader().defaultSectionSize()
-        header = grid.horizontalHeader().sizeHint().height()
+        rows = min(grid.rowCount(), _MOST_ROWS) * self._side.defaultSectionSize()
+        header = self._top.sizeHint().height()
         grid.setFixedHeight(header + rows + _FRAME_PX + (spare < 0) * _BAR_PX)
 
 
