@@ -56,7 +56,7 @@ def tape(folder):
         show(f"Tape, FWHM of the strongest echo, dispersion {name} ({used})", f"{width:.2f} px")
 
 
-def mosaics(specimens=24):
+def mosaics(specimens=16):
     scanner = Scanner((128, 128, 64), 20, 14, averages=1)
     misses, gain_misses, lost, joined = [], [], 0, 0
     for seed in range(specimens):

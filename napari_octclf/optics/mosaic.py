@@ -67,7 +67,7 @@ def survey(scans: Sequence[Scan], progress: Progress = SILENT) -> Survey:
         summaries.append(Summary(tile, maps, pyramid(maps)))
     pairs = list(combinations(range(len(scans)), 2))
     found = thread_map(
-        lambda pair: match(summaries[pair[0]], summaries[pair[1]]),
+        lambda pair: match(summaries[pair[0]], summaries[pair[1]], progress),
         pairs,
         progress.part(0.7, 1),
         "Matching the tiles",

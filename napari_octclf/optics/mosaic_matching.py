@@ -12,6 +12,7 @@ from scipy import fft, ndimage, signal
 from skimage.measure import block_reduce
 
 from napari_octclf.core.arrays import Array, Floats
+from napari_octclf.core.progress import Progress
 from napari_octclf.optics.mosaic_tiles import Tile
 
 # Standard deviations above chance at which a shift is refined, and at which it is believed.
@@ -138,7 +139,7 @@ def _vertex(before: float, at: float, after: float) -> float:
 
 
 def _refine(
-    first: Floats, second: Floats, start: tuple[int, int], factor: int
+    first: Floats, second: Floats, start: tuple[int, int], factor: int, progress: Progress
 ) -> tuple[float, float, float]:
     """Climb to the best shift, and return its evidence, y and x.
 
@@ -146,6 +147,7 @@ def _refine(
     """
 
     def gradients(y: int, x: int) -> list[Array]:
+        progress.check()
         return [_gradients(part, 0.5 + factor / 2) for part in _shared(first, second, (y, x))]
 
     @cache
@@ -227,15 +229,17 @@ class Summary:
     levels: dict[int, Array]
 
 
-def match(first: Summary, second: Summary) -> Match | None:
+def match(first: Summary, second: Summary, progress: Progress) -> Match | None:
     """Return how two tiles overlap, or ``None`` unless they clearly do."""
-    tried = sorted(
-        (_evidence(*_shared(first.levels[factor], second.levels[factor], shift)), shift, factor)
-        for factor in first.levels.keys() & second.levels.keys()
-        for shift in _candidates(first.levels[factor], second.levels[factor])
-    )
+    tried = []
+    for factor in sorted(first.levels.keys() & second.levels.keys()):
+        levels = first.levels[factor], second.levels[factor]
+        for shift in _candidates(*levels):
+            progress.check()
+            tried.append((_evidence(*_shared(*levels, shift)), shift, factor))
+    tried.sort()
     promising = [(shift, factor) for evidence, shift, factor in tried[-3:] if evidence > _PROMISING]
-    refined = (_refine(first.maps, second.maps, *start) for start in promising)
+    refined = (_refine(first.maps, second.maps, *start, progress) for start in promising)
     score, y, x = max(refined, default=(0.0, 0.0, 0.0))
     if score < _SIGNIFICANT:
         return None
