@@ -46,6 +46,8 @@ class Classifier(Part):
     takes: ClassVar[Output] = "vector"
     # Whether a fit is too slow to repeat in inner folds, which calibration needs.
     costly: ClassVar[bool] = False
+    # Whether a fit uses all cores, so that folds take turns.
+    large: ClassVar[bool] = False
 
     @abstractmethod
     def fit(self, training: TrainingSet, progress: Progress = SILENT) -> Weights:

@@ -1,5 +1,6 @@
 """The ``octclf`` command. Its modules import heavy libraries only inside their functions."""
 
+import io
 import sys
 
 from cyclopts import App
@@ -34,6 +35,9 @@ for _module in (demo, scans, maps, learning, learned, results, explore, slides, 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run one command. A failure prints one message and exits with status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A console that lacks "µ" or a patient's accent must not stop the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments)
     except OctclfError as error:

@@ -219,8 +219,8 @@ def validate(
             levelled = with_levels_of(study, cohort, split.training, step.quiet(), runner)
             outcomes += runner.map(_run_split, levelled.dataset(), [split], step, message)
     else:
-        costly = any(reader.method.classifier.costly for reader in cohort.readers)
-        outcomes = runner.map(_run_split, dataset, splits, fitting, message, one_at_a_time=costly)
+        large = any(reader.method.classifier.large for reader in cohort.readers)
+        outcomes = runner.map(_run_split, dataset, splits, fitting, message, one_at_a_time=large)
     scores = [
         score
         for split, (verdicts, _) in zip(splits, outcomes, strict=True)

@@ -134,7 +134,7 @@ class Edit:
         other = self.find_class(name)
         if other is not None and other.id != tissue.id:
             raise OctclfError(
-                f"There is already a class called '{other.name}'. Merge the two, or use another name."
+                f"There is already a class '{other.name}'. Merge the two, or use another name."
             )
         return self.put(tissue.but(name=_required(name, "class")))
 

@@ -107,7 +107,8 @@ class OverlayControls(QWidget):
             self._workspace.bscan.put(ITEM)
             return
         pane = self._workspace.bscan if scan.plane is Plane.BSCAN else self._workspace.enface
-        pane.put(ITEM, self._layer(picture), key=self._key, prediction=True)
+        key = self._key if self._session.overlay_opacity.value else None
+        pane.put(ITEM, self._layer(picture), key=key, prediction=True)
         self._draw_bscan()
 
     def _draw_bscan(self) -> None:
