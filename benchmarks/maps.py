@@ -4,6 +4,7 @@ import sys
 import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -42,25 +43,21 @@ def stored_as(values, axes):
     return np.ascontiguousarray(values.transpose(["yxz".index(axis) for axis in axes]))
 
 
-def descriptor_speed(values, surface, copy):
+def descriptor_speed(name, values, surface, depth, copy):
     """Time the descriptor below a surface that is already known."""
-    starts = surface.astype(np.int32)
-    half_mm = PreparedScan(as_scan(values, STEP_UM)).depth_px(SETTINGS.depth_um)
-    cases = {"0.5 mm": (starts, half_mm), "all 512 samples": (0 * starts, FULL_SIZE[2])}
-    plain = {}
+    starts, plain = surface.astype(np.int32), None
     for axes in ("yxz", "yzx", "zyx"):
-        stored = values if axes == "yxz" else stored_as(values, axes)
-        volume = CodedVolume(as_scan(stored.transpose([axes.index(a) for a in "yxz"]), STEP_UM))
-        for name, case in cases.items():
-            found = describe_alines(volume, *case, SETTINGS)
-            if name not in plain:
-                start = time.perf_counter()
-                wanted = with_numpy(values, *case, SETTINGS.drop_db / volume.levels.db.gain)
-                plain[name] = time.perf_counter() - start
-                assert np.isclose(found, wanted, atol=0.02).mean() > 0.999
-            took = best_time(lambda v=volume, c=case: describe_alines(v, *c, SETTINGS))
-            figures = f"{took / copy:.1f} copies, {plain[name] / took:.1f}× NumPy"
-            show(f"Multilayer descriptor, {name}, stored as {axes}", figures, "2.5 copies, 3×")
+        stored = stored_as(values, axes).transpose([axes.index(axis) for axis in "yxz"])
+        volume = CodedVolume(as_scan(stored, STEP_UM))
+        ours = partial(describe_alines, volume, starts, depth, SETTINGS)
+        if plain is None:
+            drop = SETTINGS.drop_db / volume.levels.db.gain
+            theirs = partial(with_numpy, values, starts, depth, drop)
+            assert np.isclose(ours(), theirs(), atol=0.02).mean() > 0.999
+            plain = best_time(theirs, 2)
+        took = best_time(ours)
+        figures = f"{took / copy:.1f} copies, {plain / took:.1f}× NumPy"
+        show(f"Multilayer descriptor, {name}, stored as {axes}", figures, "2.5 copies, 3×")
 
 
 def watched(work):
@@ -120,7 +117,9 @@ def main():
     copy = copy_time()
     show("One copy", f"{copy:.3f} s")
     values, surface = large_export(FULL_SIZE, STEP_UM)
-    descriptor_speed(values, surface, copy)
+    half_mm = PreparedScan(as_scan(values, STEP_UM)).depth_px(SETTINGS.depth_um)
+    descriptor_speed("0.5 mm", values, surface, half_mm, copy)
+    descriptor_speed("all 512 samples", *large_export(FULL_SIZE, STEP_UM, cropped=True), 512, copy)
     with tempfile.TemporaryDirectory() as folder:
         usual = command_speed(values, copy, Path(folder))
         if "--mosaic" in sys.argv:

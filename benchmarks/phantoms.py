@@ -54,10 +54,13 @@ def as_scan(values, step_um=5.0, **described):
     return Scan(values, ScanDescription(**{**stated, **described}), "phantom")
 
 
-def large_export(shape, step_um, distinct=32):
-    """Return a big 8-bit volume quickly, by running to and fro through a few B-scans."""
+def large_export(shape, step_um, distinct=32, cropped=False):
+    """Return a big 8-bit volume quickly, by running to and fro through a few B-scans.
+
+    A ``cropped`` one starts at its surface, as the multilayer paper's volumes do.
+    """
     rows, columns, depth = shape
-    surface = tilted(distinct, columns, top=40, rise=60)
+    surface = tilted(distinct, columns, top=40, rise=60) * (not cropped)
     mu = np.where(np.arange(columns) < columns // 2, 9.1, 4.4)
     some = exported(speckled_db(mean_signal(surface, depth, mu, step_um)))
     order = np.abs(np.arange(rows) % (2 * distinct - 2) - (distinct - 1))

@@ -49,7 +49,9 @@ def without_lines(lines: Bytes, thickness: int) -> Bytes:
 def measure_contrast(lines: Bytes, has_gaps: bool) -> Contrast:
     """Measure a scan's contrast on its averaged A-lines."""
     some = lines[:: max(1, len(lines) // 16)]
-    measured = some[some > 0] if has_gaps and some.any() else some
+    # A mosaic has whole A-lines that no tile reaches.
+    known = some > 0 if has_gaps else some.any(axis=2)
+    measured = some[known] if known.any() else some
     peaks = without_lines(some, THIN + 2).max(axis=2)
     steps = np.abs(np.diff(some.astype(np.int16), axis=1))
     return Contrast(

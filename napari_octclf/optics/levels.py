@@ -40,8 +40,8 @@ class Linear:
         with np.errstate(over="ignore", invalid="ignore"):
             scaled = np.multiply(values, self.gain, dtype=np.float32)
         scaled += self.offset + 0.5
-        np.fmax(scaled, 0, out=scaled)
-        return np.minimum(scaled, 255, out=scaled).astype(np.uint8)
+        np.copyto(scaled, 0, where=np.isnan(scaled))
+        return np.clip(scaled, 0, 255, out=scaled).astype(np.uint8)
 
     @classmethod
     def stretching(cls, low: float, high: float) -> "Linear":

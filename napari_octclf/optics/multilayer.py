@@ -177,7 +177,11 @@ def _describe(
                 fit += c3 * bases[k, 3, j] + c4 * bases[k, 4, j] + c5 * bases[k, 5, j]
                 values[j] = fit + c6 * bases[k, 6, j] + c7 * bases[k, 7, j]
             level = min(gain * values[0] + drop, values[0])
+            above = 0
+            for step in range(_LANES):
+                above += values[np.uint64(top + step)] >= level
             top += _LANES
+            fallen = top if above == _LANES else fallen
             while fallen < top and values[np.uint64(fallen)] >= level:
                 fallen += 1
         half = np.float32(count)

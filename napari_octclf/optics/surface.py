@@ -65,7 +65,7 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Floats:
         guide = np.rint(spread(trace.depth, box, rows, volume.shape)).astype(np.int32)
         band = volume.flattened(rows, guide - _BAND, 2 * _BAND + 1)
         depth = _place_edge(band, guide, contrast.floor, spread(level, box, rows, volume.shape))
-        present = spread(found, box, rows, volume.shape) > 0.5
+        present = (spread(found, box, rows, volume.shape) > 0.5) & band.any(axis=2)
         return np.where(present, depth.clip(0, volume.shape[2] - 1), np.nan).astype(np.float32)
 
     return volume.gather(refine, progress.part(0.75, 1), _MESSAGE)

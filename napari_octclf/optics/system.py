@@ -61,8 +61,9 @@ def noise_floor(volume: CodedVolume, table: Floats) -> float:
     cells = codes[:, : width // wide * wide, : depth // deep * deep]
     cells = cells.reshape(count, width // wide, wide, depth // deep, deep)
     means = table[cells].mean(axis=(2, 4))
-    if volume.levels.has_gaps:
-        means = means[(cells == 0).mean(axis=(2, 4)) < 0.1]
+    # A mosaic has whole A-lines that no tile reaches.
+    empty = cells == 0 if volume.levels.has_gaps else ~cells.any(axis=(3, 4), keepdims=True)
+    means = means[np.broadcast_to(empty.mean(axis=(2, 4)) < 0.1, means.shape)]
     if not means.size:
         return 0.0
     # The darkest patches are dark partly by chance, so take all that lie near them.

@@ -53,8 +53,18 @@ def tidy(mask: Mask, radius: float) -> Mask:
     return ~open_by_reconstruction(~open_by_reconstruction(mask, radius), radius)
 
 
-def _rim_share(mask: Mask) -> float:
-    return float(np.concatenate([mask[0], mask[-1], mask[:, 0], mask[:, -1]]).mean())
+def _rim(field: Mask) -> Mask:
+    return field & ~ndimage.minimum_filter(field, 3, mode="constant")  # type: ignore[no-any-return]
+
+
+def _around(dim: Mask, field: Mask, radius: float) -> Mask:
+    """Return the dim part of the field's rim if it surrounds a solid body, and else nothing."""
+    # The field's very edge is always dim, so its rim is taken a little way in.
+    rim = _rim(ndimage.minimum_filter(field, 2 * round(radius) + 3, mode="nearest"))
+    body = field & ~dim
+    surrounds = (dim & rim).sum() > 0.6 * rim.sum()
+    solid = surrounds and open_by_reconstruction(body, radius).sum() > body.sum() / 2
+    return dim & rim if solid else np.zeros_like(dim)
 
 
 def _smooth(image: Array, sigma: float) -> Floats:
@@ -63,27 +73,36 @@ def _smooth(image: Array, sigma: float) -> Floats:
 
 
 def bright_tissue(
-    image: Array, floor: float, radius: float, logarithmic: bool, clear: Clear | None = None
+    above_floor: Array, field: Mask, radius: float, logarithmic: bool, clear: Clear | None = None
 ) -> Mask:
-    """Return the tissue of an OCT or SHG en-face image.
+    """Return the tissue of an OCT or SHG en-face image, within the ``field`` that has a signal.
 
     Otsu's threshold cuts any image in two, so its dark side counts as background only if it lies
-    near ``floor``, or if it surrounds the rest and ``clear`` finds that light passes through it.
+    near the floor, or if it surrounds the rest and ``clear`` finds that light passes through it.
     """
-    above = np.maximum(_smooth(image, radius / (4 if logarithmic else 1.5)) - floor, 0)
+    if not field.any():
+        return field
+    sigma = radius / (4 if logarithmic else 1.5)
+    above = np.maximum(_smooth(above_floor * field, sigma), 0)
+    if not field.all():
+        above = field * above / np.maximum(_smooth(field, sigma), 1e-3)
     if not logarithmic:
         # On a linear scale, faint tissue lies nearer to the background than to bright tissue.
         above = np.sqrt(above)
-    bright = above > threshold_otsu(above)
-    if bright.all() or not bright.any():
+    bright = above > threshold_otsu(above[field])
+    dim = field & ~bright
+    if not (bright.any() and dim.any()):
         return np.greater(above, 0)
-    dark, light = np.median(above[~bright]), np.median(above[bright])
-    if clear and dark < 0.8 * light and _rim_share(~bright) > 0.6 and clear(~bright):
-        return tidy(above > min((dark + light) / 2, dark + 0.15 * light), radius)
-    if dark > _BACKGROUND_SHARE * light:
+    dark, light = np.median(above[dim]), np.median(above[bright])
+    if clear and dark < 0.8 * light and (rim := _around(dim, field, radius)).any() and clear(dim):
+        around = np.median(above[rim])
+        threshold = min((around + light) / 2, around + 0.15 * light)
+    elif dark > _BACKGROUND_SHARE * light:
         # Both sides are tissue. Background too small for Otsu's method to see is left out.
-        return tidy(above > 0.5 * _BACKGROUND_SHARE * light, radius)
-    return tidy(above > min(dark + light, 2 * _BACKGROUND_SHARE * light) / 2, radius)
+        threshold = _BACKGROUND_SHARE * light / 2
+    else:
+        threshold = min((dark + light) / 2, _BACKGROUND_SHARE * light)
+    return field & tidy(above > threshold, radius)
 
 
 def stained_tissue(picture: Bytes, radius: float) -> Mask:
@@ -95,7 +114,7 @@ def stained_tissue(picture: Bytes, radius: float) -> Mask:
     padding = open_by_reconstruction(padding, radius)
     blank, tint = (roughness < 3) & ~padding, (lightest - darkest) / np.maximum(lightest, 1)
     # Glass has no colour, unless a photograph's lamp tints it, and then it surrounds the section.
-    blank &= tint < (0.25 if _rim_share(blank | padding) > 0.6 else 0.08)
+    blank &= tint < (0.25 if (blank | padding)[_rim(np.ones_like(blank))].mean() > 0.6 else 0.08)
     glass = np.zeros(darkest.shape, bool)
     if blank.mean() > 0.05:
         level = np.median(smooth[blank])
@@ -134,7 +153,7 @@ def find_tissue(
         return stained_tissue(scan.colour, radius)
     if scan.plane is Plane.ENFACE:
         image = levels.grey.to_bytes(volume.read(ALL)[..., 0])
-        return bright_tissue(image, 0, radius, levels.db is not None)
+        return bright_tissue(image, np.ones(image.shape, bool), radius, levels.db is not None)
     contrast = measure_contrast(binned(volume.sample, 1, 8), levels.has_gaps)
     inside = not np.any(surface)
     if scan.plane is Plane.BSCAN:
@@ -150,7 +169,7 @@ def find_tissue(
     floor = 0.0 if inside and levels.db is None else contrast.floor
     db_per_code = levels.db.gain if levels.db else _USUAL_SPAN_DB / contrast.span
     clear = None if inside else partial(_is_clear, volume, starts, depth, db_per_code)
-    return found & bright_tissue(np.where(found, top, floor), floor, radius, not inside, clear)
+    return bright_tissue(top - floor, found, radius, not inside, clear)
 
 
 def _is_clear(

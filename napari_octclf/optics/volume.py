@@ -154,4 +154,4 @@ def binned(codes: Bytes, rows: int, columns: int) -> Bytes:
             total[: len(part)] += part
             total[len(part) :] += lines[-1]
         sums = np.moveaxis(total, 0, axis)
-    return ((sums + rows * columns // 2) // (rows * columns)).astype(np.uint8)
+    return np.asarray((sums + rows * columns // 2) // (rows * columns), np.uint8)

@@ -44,6 +44,18 @@ def test_air_and_paraffin_are_left_out(paraffin_db):
     assert agreement(Scan(exported(speckled_db(signal))), DISC) > 0.96
 
 
+@pytest.mark.parametrize("store", [np.asarray, exported])
+def test_a_mosaics_empty_corner_is_not_taken_for_its_background(store):
+    paraffin = mean_signal(SURFACE, 128, 0.3, snr_db=20)
+    values = store(speckled_db(np.where(DISC[..., None], mean_signal(SURFACE, 128), paraffin)))
+    empty = ((Y > 45) & (X > 45)) | (X == 0)
+    values[empty] = 0 if store is exported else np.nan
+    prepared = PreparedScan(as_scan(values))
+    assert np.isnan(prepared.surface()[empty]).all()
+    assert np.mean(prepared.tissue() == DISC & ~empty) > 0.96
+    assert np.nanmedian(prepared.attenuation()) == pytest.approx(5, rel=0.03)
+
+
 @pytest.mark.parametrize("darker_db", [0, 6, 12])
 def test_a_volume_that_is_all_tissue_stays_whole_even_if_part_is_darker(darker_db):
     darker = mean_signal(SURFACE, 128, 4, snr_db=35 - darker_db)

@@ -1,10 +1,7 @@
 """The A-line under the cursor with its fit, and the scattering histogram of the region there."""
 
-import importlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import shapely
@@ -16,12 +13,13 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.geometry import pixel_box, rasterise
 from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import Plane
-from napari_octclf.gui.optics.plots import plot_aline, plot_beer_line, plot_histogram
+from napari_octclf.gui.optics.chart import Chart, ChartView
+from napari_octclf.gui.optics.plots import aline_chart, beer_chart, histogram_chart
 from napari_octclf.gui.optics.scattering import DEPTH_VIEW, MAP_VIEW
-from napari_octclf.gui.panes.marks import Mark
+from napari_octclf.gui.panes.marks import Mark, depth_line
 from napari_octclf.gui.session import Value
 from napari_octclf.gui.tasks import Follower
-from napari_octclf.gui.widgets import PlotCanvas, label
+from napari_octclf.gui.widgets import label
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.optics.attenuation import AttenuationSettings
 from napari_octclf.optics.prepared import PreparedScan
@@ -29,39 +27,35 @@ from napari_octclf.optics.profiles import beer_line
 from napari_octclf.study.placement import PlacedRegion, regions_on_scan
 
 # Plots wait for the pointer to rest, so that they never slow the pictures down.
-_REST_MS = 90
+_REST_MS = 40
 
 
 @dataclass(frozen=True, eq=False)
 class _Plot:
     caption: str
-    draw: Callable[[Any], None]
+    chart: Chart
     marks: tuple[Mark, ...] = ()
     bscan: int = 0
 
 
 def _polynomial(prepared: PreparedScan, y: int, x: int, progress: Progress) -> _Plot:
-    importlib.import_module("matplotlib.figure")  # Slow the first time, so not on the GUI thread.
     aline = prepared.aline(y, x, progress=progress)
     caption = "There is no surface here."
     if len(aline.fit):
         never = "at least " if aline.half_depth > aline.fit_depths[-1] else ""
         caption = f"Half-intensity depth {never}{aline.half_depth:.0f} {aline.depth_unit}"
-    return _Plot(caption, partial(plot_aline, aline))
+    return _Plot(caption, aline_chart(aline))
 
 
 def _beer(
     prepared: PreparedScan, settings: AttenuationSettings, y: int, x: int, progress: Progress
 ) -> _Plot:
-    importlib.import_module("matplotlib.figure")
     model = prepared.beer_model(settings, progress)
     line = beer_line(model, y, x)
     layer = prepared.epithelium(progress)[y] if settings.epithelium else 0 * model.starts[y]
-    boundary = np.column_stack([np.arange(len(layer)), model.starts[y] + layer])
-    runs = np.ma.clump_unmasked(np.ma.masked_array(layer, (layer == 0) | ~model.tissue[y]))
-    lines = shapely.MultiLineString([boundary[run] for run in runs if run.stop - run.start > 1])
+    lines = depth_line(np.where((layer > 0) & model.tissue[y], model.starts[y] + layer, np.nan))
     caption = line.left_out or f"Scattering {line.mu_per_mm:.1f} mm⁻¹"
-    return _Plot(caption, partial(plot_beer_line, line), (Mark(lines, "#ff5c5c", width=1),), y)
+    return _Plot(caption, beer_chart(line), (Mark(lines, "#ff5c5c", width=1),), y)
 
 
 def _values_in(mu: Floats, placed: PlacedRegion) -> Floats:
@@ -86,18 +80,17 @@ def _histogram(
     if fitted.size:
         share = fitted.size / values.size
         caption = f"{name}: {fitted.mean():.1f} ± {fitted.std():.1f} mm⁻¹, {share:.0%} fitted"
-    return _Plot(caption, partial(plot_histogram, fitted))
+    return _Plot(caption, histogram_chart(fitted))
 
 
 class _CaptionedPlot(QWidget):
     """A plot that follows the newest request, and is hidden while it has nothing to show."""
 
-    def __init__(self, workspace: Workspace, height_px: int) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._workspace, self._follower = workspace, Follower(workspace.session.jobs)
         self._subject: object = None
-        self.caption, self.canvas = label(), PlotCanvas(height_px)
-        self.canvas.setFixedHeight(height_px)
+        self.caption, self.canvas = label(), ChartView(135)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.caption)
@@ -116,7 +109,7 @@ class _CaptionedPlot(QWidget):
 
     def _show(self, plot: _Plot) -> None:
         self.caption.setText(plot.caption)
-        self.canvas.plot(plot.draw)
+        self.canvas.show_chart(plot.chart)
         self.show()
         pane = self._workspace.bscan
         if plot.marks and pane.frame is not None and pane.frame.bscan == plot.bscan:
@@ -134,7 +127,7 @@ class ProfilePanel(QWidget):
         super().__init__()
         self._workspace, self._session, self._settings = workspace, workspace.session, settings
         self.findings = label(role="warning")
-        self.aline, self.histogram = _CaptionedPlot(workspace, 140), _CaptionedPlot(workspace, 120)
+        self.aline, self.histogram = _CaptionedPlot(workspace), _CaptionedPlot(workspace)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         for widget in (self.findings, self.aline, self.histogram):
@@ -190,7 +183,7 @@ class ProfilePanel(QWidget):
             placed = self._region(x, y)
             name = "All tissue"
             if placed is not None:
-                name = f"This {session.state.classes[placed.region.class_id].name} region"
+                name = f"{session.state.classes[placed.region.class_id].name} region"
             self.histogram.request(partial(_histogram, prepared, settings, placed, name))
         else:
             self.aline.request(partial(_polynomial, prepared, y, x))

@@ -1,7 +1,6 @@
 """The dialog in which a scanner's roll-off and focus are stated or measured."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
@@ -13,13 +12,12 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.records import Record
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.forms import RecordForm
-from napari_octclf.gui.widgets import PlotCanvas, button, combo_box, counted, label, row
+from napari_octclf.gui.optics.chart import ChartView
+from napari_octclf.gui.optics.plots import sensitivity_chart
+from napari_octclf.gui.widgets import button, combo_box, counted, label, row
 from napari_octclf.gui.workspace import Workspace
-from napari_octclf.optics.system import mirror_db, rolloff_db
+from napari_octclf.optics.system import rolloff_db
 from napari_octclf.study.records import ScanRecord
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class StatedOptics(Record):
@@ -65,7 +63,7 @@ class OpticsDialog(QDialog):
             for other in workspace.session.state.scans.values()
             if other.id != scan.id and _same_scanner(other, scan)
         ]
-        self.form, self.plot, self.summary = RecordForm(StatedOptics()), PlotCanvas(150), label()
+        self.form, self.plot, self.summary = RecordForm(StatedOptics()), ChartView(150), label()
         self.moved = combo_box()
         self.moved.addItems(["The mirror was moved", "The reference arm was moved"])
         self.everywhere = QCheckBox(f"Also for {counted(len(self._others), 'scan')} like this one")
@@ -115,7 +113,7 @@ class OpticsDialog(QDialog):
             return
         self.summary.setText(optics_text(optics))
         deepest_um = self._scan.shape[2] * (self._scan.description.spacing.z or 5.0)
-        self.plot.plot(partial(_plot_sensitivity, optics or SystemOptics(), deepest_um))
+        self.plot.show_chart(sensitivity_chart(optics or SystemOptics(), deepest_um))
 
     def _measure(self) -> None:
         from napari_octclf.jobs.calibration import measure_optics
@@ -151,10 +149,3 @@ class OpticsDialog(QDialog):
 def _same_scanner(one: ScanRecord, other: ScanRecord) -> bool:
     same_spacing = one.description.spacing.z == other.description.spacing.z
     return one.shape[2] > 1 and one.scanner == other.scanner and same_spacing
-
-
-def _plot_sensitivity(optics: SystemOptics, deepest_um: float, figure: "Figure") -> None:
-    path_um = np.linspace(0, deepest_um, 200)
-    axes = figure.subplots()
-    axes.plot(path_um, mirror_db(optics, path_um), color="#0072b2")
-    axes.set(xlabel="Optical path (µm)", ylabel="Sensitivity (dB)")

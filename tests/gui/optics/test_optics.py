@@ -66,8 +66,8 @@ def test_pointing_shows_the_fit_and_a_region_shows_its_histogram(user, workspace
     user.hover(workspace.enface, (90, 20))
     assert number_after(user, "Scattering") == pytest.approx(4.4, abs=0.4)
     assert number_after(user, "<b>HGS region:") == pytest.approx(4.4, abs=0.1)
-    (bars,) = workspace.findChild(ProfilePanel).histogram.canvas.figure.axes[0].patches
-    assert bars.get_data().edges[bars.get_data().values.argmax()] == 4
+    (bars,) = workspace.findChild(ProfilePanel).histogram.canvas.chart.series
+    assert bars.x[bars.y.argmax()] == 4
     assert (
         user.colour_at(workspace.enface, (20, 40))[1]
         > user.colour_at(workspace.enface, (90, 40))[1]

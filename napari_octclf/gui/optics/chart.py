@@ -1,0 +1,106 @@
+"""A small chart that Qt paints in about a millisecond, so that it can follow the pointer."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from qtpy.QtCore import QPointF, QRectF, Qt
+from qtpy.QtGui import QColor, QPainter, QPen, QPolygonF, QTransform
+from qtpy.QtWidgets import QWidget
+
+from napari_octclf.core.arrays import Array
+
+_INK = QColor("#202020")
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Points of a chart. An ``area`` is filled, and ``width`` is in screen pixels."""
+
+    x: Array
+    y: Array
+    colour: str
+    style: Literal["line", "dashes", "dots", "area"] = "line"
+    width: float = 1.0
+
+    def points(self) -> list[QPointF]:
+        pairs = np.column_stack([self.x, self.y])
+        return [QPointF(x, y) for x, y in pairs[np.isfinite(pairs).all(axis=1)].tolist()]
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    x_title: str
+    y_title: str
+    series: tuple[Series, ...]
+
+
+def ticks(low: float, high: float) -> list[float]:
+    """Return two to five round numbers within a range."""
+    unit = 10 ** math.floor(math.log10((high - low) / 4))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if (high - low) / (unit * factor) <= 4.5)
+    return [step * count for count in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+class ChartView(QWidget):
+    """Shows ``chart`` on white, as in reports."""
+
+    def __init__(self, height_px: int) -> None:
+        super().__init__()
+        self.setFixedHeight(height_px)
+        self.chart: Chart | None = None
+
+    def show_chart(self, chart: Chart) -> None:
+        self.chart = chart
+        self.update()
+
+    def paintEvent(self, _: Any) -> None:
+        with QPainter(self) as painter:
+            painter.fillRect(self.rect(), QColor("white"))
+            if self.chart is not None:
+                self._paint(painter, self.chart)
+
+    def _paint(self, painter: QPainter, chart: Chart) -> None:
+        shapes = [series.points() for series in chart.series]
+        data = QPolygonF([point for shape in shapes for point in shape]).boundingRect()
+        data = QRectF(data.x(), data.y(), data.width() or 1, 1.05 * data.height() or 1)
+        line = painter.fontMetrics().height()
+        area = QRectF(self.rect()).adjusted(3.2 * line, 0.5 * line, -line, -2.3 * line)
+        to_screen = QTransform().translate(area.left(), area.bottom())
+        to_screen.scale(area.width() / data.width(), -area.height() / data.height())
+        to_screen.translate(-data.left(), -data.top())
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        for series, shape in zip(chart.series, shapes, strict=True):
+            _paint_series(painter, series, to_screen.map(QPolygonF(shape)))
+        painter.setPen(_INK)
+        painter.drawPolyline(QPolygonF([area.topLeft(), area.bottomLeft(), area.bottomRight()]))
+        for x in ticks(data.left(), data.right()):
+            foot = to_screen.map(QPointF(x, data.top()))
+            painter.drawLine(foot, foot + QPointF(0, 3))
+            _write(painter, foot + QPointF(0, 0.7 * line), f"{x:g}")
+        for y in ticks(data.top(), data.bottom()):
+            foot = to_screen.map(QPointF(data.left(), y))
+            painter.drawLine(foot, foot - QPointF(3, 0))
+            _write(painter, foot - QPointF(1.1 * line, 0), f"{y:g}")
+        _write(painter, QPointF(area.center().x(), self.height() - 0.7 * line), chart.x_title)
+        painter.rotate(-90)
+        _write(painter, QPointF(-area.center().y(), 0.7 * line), chart.y_title)
+
+
+def _paint_series(painter: QPainter, series: Series, shape: QPolygonF) -> None:
+    colour = QColor(series.colour)
+    style = Qt.PenStyle.DashLine if series.style == "dashes" else Qt.PenStyle.SolidLine
+    painter.setPen(QPen(colour, series.width, style, Qt.PenCapStyle.RoundCap))
+    painter.setBrush(colour)
+    if series.style == "area":
+        painter.drawPolygon(shape)
+    elif series.style == "dots":
+        painter.drawPoints(shape)
+    else:
+        painter.drawPolyline(shape)
+
+
+def _write(painter: QPainter, centre: QPointF, text: str) -> None:
+    box = QRectF(centre.x() - 150, centre.y() - 20, 300, 40)
+    painter.drawText(box, Qt.AlignmentFlag.AlignCenter, text)
