@@ -73,8 +73,10 @@ class Model:
 
     @cached_property
     def key(self) -> str:
-        """A short name that differs whenever the model's predictions could."""
-        return _digest(*_pack(self))[:16]
+        """A short name that tells this model from any other."""
+        # Not of the whole record, which may gain fields in later releases.
+        made = f"{self.card.trained} {self.card.stamp} {self.ensemble.threshold}"
+        return _digest(made, _pack(self)[1])[:16]
 
     @property
     def classes(self) -> tuple[ClassInfo, ...]:
