@@ -14,7 +14,7 @@ def squared_distances(features: Floats, vectors: Floats) -> Floats:
 
 def gaussian_kernel(features: Floats, vectors: Floats, gamma: float) -> Floats:
     """Return exp(−γ‖x − v‖²) for each window x and vector v."""
-    return np.exp(-gamma * squared_distances(features, vectors))
+    return np.asarray(np.exp(-gamma * squared_distances(features, vectors)))
 
 
 def candidate_vectors(features: Floats, labels: Ints, most: int) -> Floats:

@@ -111,8 +111,10 @@ def _sparse_logistic(
     design: Floats, target: Floats, weights: Floats, updates: int, progress: Progress
 ) -> Floats:
     """Return a weight for each column of the design, zero for those that were pruned."""
-    fitted, kept = np.zeros(design.shape[1]), np.arange(design.shape[1])
-    slopes, alphas = np.zeros(len(kept)), np.full(len(kept), 0.01)
+    fitted = np.zeros(design.shape[1])
+    kept: Ints = np.arange(len(fitted))
+    slopes: Floats = np.zeros(len(fitted))
+    alphas: Floats = np.full(len(fitted), 0.01)
     for _ in range(updates):
         progress.check()
         slopes, variances = _posterior(design, target, weights, alphas, slopes)
@@ -123,11 +125,7 @@ def _sparse_logistic(
         stays = updated < _PRUNED_ALPHA
         if stays.all() and np.abs(np.log(updated / alphas)).max() < _SETTLED_LOG_ALPHA:
             break
-        alphas = updated
-        if not stays.all():
-            design, kept, slopes, alphas = (
-                all_[..., stays] for all_ in (design, kept, slopes, alphas)
-            )
+        design, kept, slopes, alphas = design[:, stays], kept[stays], slopes[stays], updated[stays]
     fitted[kept] = slopes
     return fitted
 

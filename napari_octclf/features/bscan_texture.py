@@ -167,4 +167,4 @@ def _coarseness(grey: Bytes, mask: Mask, tolerance: int) -> float:
         counted &= mask[ahead] & mask[behind]
         ends = signed[ahead], signed[behind]
         extreme &= (np.maximum(*ends) < low) | (np.minimum(*ends) > high)
-    return float(np.count_nonzero(extreme & counted) / max(np.count_nonzero(counted), 1))
+    return float(extreme[counted].mean()) if counted.any() else 0.0

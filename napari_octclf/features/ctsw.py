@@ -118,7 +118,8 @@ class Ctsw(Extractor):
         starts = np.ceil(edges * (counts.shape[1] - 1)).astype(int)
         starts = np.maximum(starts, np.arange(self.bins))
         binned = np.add.reduceat(counts, starts, axis=1, dtype=np.uint32)
-        return np.sqrt(binned / np.maximum(binned.sum(axis=1, keepdims=True), 1))
+        roots: Floats = np.sqrt(binned / np.maximum(binned.sum(axis=1, keepdims=True), 1))
+        return roots
 
 
 def _planes(channels: int) -> tuple[str, ...]:

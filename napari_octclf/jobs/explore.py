@@ -161,7 +161,7 @@ def explore(table: FeatureTable, progress: Progress = SILENT) -> Exploration:
     ranking = np.lexsort((-_separation(means), order))
     correlated = np.sort(ranking[:MOST_CORRELATED])
     ranks = standardised(rankdata(means.values[:, correlated].astype(np.float32), axis=0))
-    spearman = ranks.T @ ranks / len(ranks)
+    ranks[:, ~ranks.any(axis=0)] = np.nan
     progress.report(0.9, "Finding principal components")
     return Exploration(
         table,
@@ -170,7 +170,7 @@ def explore(table: FeatureTable, progress: Progress = SILENT) -> Exploration:
         tests,
         ranking,
         correlated,
-        np.where(np.outer(*[ranks.any(axis=0)] * 2), spearman, np.nan),
+        ranks.T @ ranks / len(ranks),
         *_components(standardised(regions)),
         notes=tuple(_notes(table, means, tests, supervised)),
     )
