@@ -12,6 +12,7 @@ from pydantic import Field
 
 from napari_octclf.core.arrays import Array, Floats, Ints, Mask
 from napari_octclf.core.description import SystemOptics
+from napari_octclf.core.parallel import blocks
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.records import Record
 from napari_octclf.optics.system import calibration, focus_db, intensities, noise_floor, rolloff_db
@@ -123,11 +124,13 @@ class BeerModel:
 
     def map(self, progress: Progress = SILENT) -> Floats:
         """Return the (y, x) scattering coefficient per mm; NaN where no fit is valid."""
-        # Enough B-scans to a block that their neighbours add little, and few enough for a mosaic.
-        count = min(max(8, 2**15 // self.volume.shape[1]), 32)
-        return self.volume.gather(
-            lambda rows: self.fit(rows, ALL).mu_per_mm, progress, "Fitting each A-line", count
-        )
+        # A mosaic's B-scans are fitted in pieces, which stay in the processor's cache.
+        pieces = [ALL] if self.settings.denoise else blocks(self.volume.shape[1], 1024)
+
+        def work(rows: slice) -> Floats:
+            return np.hstack([self.fit(rows, columns).mu_per_mm for columns in pieces])
+
+        return self.volume.gather(work, progress, "Fitting each A-line", 32)
 
     def fit(self, rows: slice, columns: slice) -> Fits:
         """Fit a box of A-lines. Their results do not depend on the box, unless denoised."""

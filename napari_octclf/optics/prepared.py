@@ -111,11 +111,13 @@ class PreparedScan:
             return ()
         if description.spacing.z is None:
             samples = self.depth_px(_MULTILAYER.depth_um)
-            notes.append(f"The depth spacing is unknown, so {samples} samples are analysed.")
+            notes.append(f"The depth spacing is unknown, so maps read {samples} samples of depth.")
         elif description.refractive_index is None and self.scan.has_surface:
             notes.append("The refractive index is unknown, so depths are optical path, as in air.")
-        if self.scan.shape[2] < round(_MULTILAYER.depth_um / self._step_um):
-            notes.append(f"The scan is only {self.scan.shape[2]} samples deep; all are analysed.")
+        if description.spacing.z and self.scan.shape[2] < round(
+            _MULTILAYER.depth_um / self._step_um
+        ):
+            notes.append("The scan is less deep than the usual 0.5 mm, so maps read all of it.")
         return tuple(notes)
 
     def findings(

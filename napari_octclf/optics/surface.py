@@ -72,11 +72,15 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Floats:
 
 
 def _trace(lines: Bytes, contrast: Contrast, progress: Progress) -> _Trace:
-    parts = blocks(len(lines), max(1, 2**18 // lines[0].size))
-    paths = thread_map(
-        lambda rows: best_paths(edge_scores(lines[rows], contrast), 0.04, 4.0), parts, progress
-    )
-    depth = np.concatenate(paths)
+    parts = blocks(len(lines), max(1, 2**17 // lines[0].size))
+    # Scores are worked out in pieces that stay in the processor's cache.
+    pieces = blocks(lines.shape[1], max(1, 2**17 // lines.shape[2]))
+
+    def search(rows: slice) -> Ints:
+        scores = np.hstack([edge_scores(lines[rows, columns], contrast) for columns in pieces])
+        return best_paths(scores, 0.04, 4.0)
+
+    depth = np.concatenate(thread_map(search, parts, progress))
     # A B-scan that strays from its neighbours takes their depth.
     typical = ndimage.median_filter(depth, (5, 1), mode="nearest")
     depth = np.where(np.abs(depth - typical) > _BAND, typical, depth)

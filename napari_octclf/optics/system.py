@@ -32,7 +32,7 @@ def require_calibration(scan: Scan) -> None:
     if wanted:
         raise MissingInfoError(
             f"Scattering in mm⁻¹ needs more about {scan.name}. "
-            f"State its {' and '.join(wanted.values())}.",
+            f"Please state: {', '.join(wanted.values())}.",
             tuple(wanted),
         )
 

@@ -35,6 +35,12 @@ def test_a_small_fragment_in_a_large_field_is_not_clipped():
     assert np.median(found[32:38, 62:68]) == pytest.approx(9, rel=0.04)
 
 
+def test_a_wide_scan_shows_no_seam_between_the_pieces_it_is_fitted_in():
+    scan = prepared(mean_signal(tilted(4, 1100), 128))
+    whole = scan.beer_model().fit(slice(None), slice(None)).mu_per_mm
+    np.testing.assert_allclose(scan.attenuation(), whole, rtol=1e-4)
+
+
 def test_uncorrected_optics_read_as_scattering():
     assert np.nanmedian(prepared(mean_signal(SURFACE, 256, 2, optics=OPTICS)).attenuation()) > 2.5
 
