@@ -1,9 +1,9 @@
 """Laying out unordered tiles, and joining them into one volume."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Scan
 from napari_octclf.optics.mosaic_matching import Match, Summary, match, overlap, pyramid
 from napari_octclf.optics.mosaic_tiles import Tile, TileSet, gather
+from napari_octclf.optics.mosaic_volumes import bodies, match_volumes
 from napari_octclf.optics.streamed import StreamedVolume
 
 # A match that disagrees by more than this with stronger ones is dropped.
@@ -21,6 +22,9 @@ _AGREEMENT_PX = 3.0
 # A mosaic may hold this many times the voxels of its tiles, which stops a mistyped place.
 _MAX_EMPTINESS = 20
 _OVERVIEW_PX = 800
+_LEAST_DEPTH_PX = 8
+
+T = TypeVar("T")
 
 
 class Offset(NamedTuple):
@@ -58,21 +62,35 @@ class Layout:
         return sorted(tile for group in self.groups[1:] for tile in group)
 
 
+def _match_pairs(
+    compare: Callable[[T, T, Progress], Match | None],
+    tiles: Sequence[T],
+    pairs: Sequence[tuple[int, int]],
+    progress: Progress,
+) -> dict[tuple[int, int], Match]:
+    found = thread_map(
+        lambda pair: compare(tiles[pair[0]], tiles[pair[1]], progress),
+        pairs,
+        progress,
+        "Matching the tiles",
+    )
+    return {pair: item for pair, item in zip(pairs, found, strict=True) if item is not None}
+
+
 def survey(scans: Sequence[Scan], progress: Progress = SILENT) -> Survey:
     """Compare every tile with every other."""
     tileset = gather(scans)
     summaries = []
-    for tile, part in progress.part(0, 0.7).steps(tileset.tiles, "Reading the tiles"):
+    for tile, part in progress.part(0, 0.6).steps(tileset.tiles, "Reading the tiles"):
         maps = tile.summarise(part)
         summaries.append(Summary(tile, maps, pyramid(maps)))
     pairs = list(combinations(range(len(scans)), 2))
-    found = thread_map(
-        lambda pair: match(summaries[pair[0]], summaries[pair[1]], progress),
-        pairs,
-        progress.part(0.7, 1),
-        "Matching the tiles",
-    )
-    matches = {pair: item for pair, item in zip(pairs, found, strict=True) if item is not None}
+    matches = _match_pairs(match, summaries, pairs, progress.part(0.6, 0.85))
+    _, group = _consistent([(*pair, np.zeros(3)) for pair in matches], len(scans))
+    apart = [(first, second) for first, second in pairs if group[first] != group[second]]
+    if apart and min(scan.shape[2] for scan in scans) >= _LEAST_DEPTH_PX:
+        volumes = bodies(tileset.tiles, progress.part(0.85, 0.95))
+        matches |= _match_pairs(match_volumes, volumes, apart, progress.part(0.95, 1))
     return Survey(
         tileset, tuple(summary.maps[len(summary.maps) // 2] for summary in summaries), matches
     )

@@ -21,6 +21,8 @@ _PEAKS = 3
 _LEAST_SIDE_PX, _LEAST_SHARE = 5, 0.03
 _LARGEST_SEARCH_PX, _SMALLEST_SEARCH_PX = 600, 30
 _DEPTH_BANDS, _BAND_ROWS = 8, 3
+# Speckle alone stays under this many times the median agreement between depths.
+_CLEAR_DEPTH_PEAK = 10.0
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def pyramid(maps: Floats) -> dict[int, Array]:
     return levels
 
 
-def _shared_sums(values: Floats, other: tuple[int, ...]) -> Floats:
+def shared_sums(values: Floats, other: tuple[int, ...]) -> Floats:
     """The sum of (map, y, x) values over the part shared with another shape, at every shift."""
     for axis, length in enumerate(other, start=1):
         running = np.insert(values.cumsum(axis, dtype=float), 0, 0, axis)
@@ -78,8 +80,8 @@ def _shared_sums(values: Floats, other: tuple[int, ...]) -> Floats:
 def _candidates(first: Array, second: Array) -> set[tuple[int, int]]:
     """The few whole shifts at which the gradients correlate best for the area that they share."""
     products = signal.fftconvolve(first, second[:, ::-1, ::-1].conj(), axes=(1, 2)).real
-    power = _shared_sums(np.abs(first) ** 2, second.shape[1:])
-    power *= _shared_sums(np.abs(second[:, ::-1, ::-1]) ** 2, first.shape[1:])
+    power = shared_sums(np.abs(first) ** 2, second.shape[1:])
+    power *= shared_sums(np.abs(second[:, ::-1, ::-1]) ** 2, first.shape[1:])
     rows, columns = (
         np.convolve(np.ones(a), np.ones(b))
         for a, b in zip(first.shape[1:], second.shape[1:], strict=True)
@@ -132,7 +134,7 @@ def overlap(
     )
 
 
-def _vertex(before: float, at: float, after: float) -> float:
+def vertex(before: float, at: float, after: float) -> float:
     """Where a parabola through three evenly spaced values peaks, from the middle one."""
     bend = before - 2 * at + after
     return float(np.clip((before - after) / (2 * bend), -0.5, 0.5)) if bend < 0 else 0.0
@@ -170,8 +172,8 @@ def _refine(
         y, x = max(around, key=lambda at: agreement(*at))
     return (
         _evidence(*gradients(y, x)),
-        y + _vertex(*(agreement(y + step, x) for step in (-1, 0, 1))),
-        x + _vertex(*(agreement(y, x + step) for step in (-1, 0, 1))),
+        y + vertex(*(agreement(y + step, x) for step in (-1, 0, 1))),
+        x + vertex(*(agreement(y, x + step) for step in (-1, 0, 1))),
     )
 
 
@@ -206,11 +208,14 @@ def _depth_shift(first: Floats, second: Floats) -> float:
         spectra.append(fft.rfft(slope, size))
     agreement = fft.irfft((spectra[0] * spectra[1].conj()).sum(axis=(0, 1)), size)
     best = int(agreement.argmax())
+    if agreement[best] < _CLEAR_DEPTH_PEAK * np.median(np.abs(agreement)):
+        # Nothing changes along depth, so there is no reason to move the tile.
+        return 0.0
     whole = best if best < first.shape[2] else best - size
-    return whole + _vertex(*agreement.take([best - 1, best, best + 1], mode="wrap"))
+    return whole + vertex(*agreement.take([best - 1, best, best + 1], mode="wrap"))
 
 
-def _gain(first: Floats, second: Floats, depth_shift: int) -> float:
+def gain(first: Floats, second: Floats, depth_shift: int = 0) -> float:
     """The difference in level where both are bright, since the noise floor may not share it."""
     (depths_a,), (depths_b,) = overlap(first.shape[2:], second.shape[2:], (depth_shift,))
     a, b = first[..., depths_a], second[..., depths_b]
@@ -245,4 +250,4 @@ def match(first: Summary, second: Summary, progress: Progress) -> Match | None:
         return None
     bands = _shared_bands(first.tile, second.tile, (round(y), round(x)))
     z = _depth_shift(*bands)
-    return Match((y, x, z), _gain(bands[0], bands[1], round(z)), score)
+    return Match((y, x, z), gain(bands[0], bands[1], round(z)), score)

@@ -14,7 +14,7 @@ from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import Plane, Scan
 
 MAX_TILES = 64
-_MIN_SIDE = 16
+_MIN_SIDE = 8
 _BLOCK_VOXELS = 2**22
 _SPACING_TOLERANCE = 0.005
 

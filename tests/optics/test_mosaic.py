@@ -96,6 +96,33 @@ def test_smooth_tissue_with_missing_values_is_placed():
     assert relative(lay_out(survey(scans)).offsets)[1] == [-3, 77, -6]
 
 
+def cut_from_smooth_block(places, surface, smoothing=(5, 5, 5), contrast_db=4):
+    """Tiles of 40 x 50 x 64 voxels, each with its own speckle and gain over one noise floor."""
+    rng = np.random.default_rng(1)
+    field = ndimage.gaussian_filter(rng.standard_normal((44, 130, 72)), smoothing)
+    _, x, z = np.ogrid[:44, :130, :72]
+    block = 10 ** (contrast_db * field / field.std() / 10) * (z >= surface(x))
+    tiles = (block[y : y + 40, x : x + 50, z : z + 64] * rng.uniform(1, 2) for y, x, z in places)
+    return [Scan(10 * np.log10((tile + 1e-4) * rng.exponential(size=tile.shape))) for tile in tiles]
+
+
+@pytest.mark.parametrize("surface", [lambda x: 0, lambda x: 20, lambda x: 15 + x / 10])
+def test_structure_too_smooth_for_the_maps_is_matched_in_three_dimensions(surface):
+    scans = cut_from_smooth_block([(0, 0, 7), (3, 40, 2)], surface)
+    assert relative(lay_out(survey(scans)).offsets)[1] == [3, 40, -5]
+    assert not survey(cut_from_smooth_block([(0, 0, 7), (3, 70, 2)], surface)).matches
+
+
+def test_a_bare_ramp_fits_anywhere_and_is_not_placed():
+    scans = cut_from_smooth_block([(0, 0, 0), (3, 40, 2)], lambda x: 15 + x / 10, contrast_db=0)
+    assert not survey(scans).matches
+
+
+def test_tiles_with_nothing_along_depth_stay_level():
+    scans = cut_from_smooth_block([(0, 0, 0), (3, 30, 0)], lambda x: 0, smoothing=(1, 1, 200))
+    assert relative(lay_out(survey(scans)).offsets)[1] == [3, 30, 0]
+
+
 def test_en_face_images_are_tiles_too():
     tiles = tiles_of("Endometrioid")
     scans = [
