@@ -20,13 +20,21 @@ _TEXT_SUFFIXES = (".txt", ".csv")
 _MAX_TEXT_BYTES = 2**24
 # The mean of this many spectra has a sixty-fourth of the noise of one.
 _BACKGROUND_LINES = 4096
+# A last axis shorter than this is not taken for the spectrum beside one that is longer.
+_USUAL_SAMPLES = 128
 
 
 def read_spectra(path: Path, description: ScanDescription, progress: Progress = SILENT) -> Scan:
     """Read spectra as a scan whose z is the camera's pixel. Unless stated, that axis is last."""
     stored = open_stored(path, description)
     if description.axes is None:
-        description = description.but(axes="yxz"[-sum(n > 1 for n in stored.data.shape) :])
+        shape = [length for length in stored.data.shape if length > 1]
+        if shape[-1] < _USUAL_SAMPLES <= max(shape):
+            raise OctclfError(
+                f"{path} holds {sized(stored.data.shape)} values. Along the last axis a spectrum "
+                f"would have only {shape[-1]} samples. Give the axes, with z along the spectrum."
+            )
+        description = description.but(axes="yxz"[-len(shape) :])
     if "z" not in str(description.axes):
         raise OctclfError(f"The axes of {path} must include z, the axis along the spectrum.")
     return load(path, arrange(path, stored, description), progress)

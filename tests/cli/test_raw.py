@@ -88,7 +88,8 @@ def test_missing_or_wrong_options_are_named_and_nothing_is_written(raw, reconstr
     for options, cause in [
         ((), "mirror.bin.*--layout"),
         (("--layout", "uint16 100x1024"), "Correct its layout"),
-        (("--layout", "uint16 15360x8"), "only 8 samples"),
+        (("--layout", "uint16 15360x8", "--axes", "xz"), "only 8 samples"),
+        (("--layout", "uint16 1024x120"), "only 120 samples. Give the axes"),
         (("--layout", "float32 120x512 big-endian"), "number type"),
         ((*layout, "--wavelengths", "1180,1420"), "--even-in"),
         ((*layout, "--even-in", "wavelength"), "--wavelengths"),
