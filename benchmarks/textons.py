@@ -20,6 +20,7 @@ from napari_octclf.core.picture import Picture, Windows
 from napari_octclf.features import filter_bank
 from napari_octclf.features.textons import Textons3d, weber
 from napari_octclf.jobs.importing import import_manifest
+from napari_octclf.jobs.plan import Plan
 from napari_octclf.jobs.validate import validate
 from napari_octclf.methods.presets import recipe_named
 from napari_octclf.simulation import fibres
@@ -93,7 +94,8 @@ def classes(what, stromas, patients):
     with tempfile.TemporaryDirectory() as folder, Study.create(Path(folder, "study")) as study:
         import_manifest(study, fibres.write_fibre_cohort(Path(folder), stromas, patients))
         for method in ("textons-3d", "textons-2d"):
-            figures = validate(study, recipe_named(method), store=False).figures()
+            plan = Plan(protocol="ten-folds")
+            figures = validate(study, recipe_named(method), plan, store=False).figures()
             show(f"{method}, {what}: AUC", f"{figures.auc:.2f}")
 
 

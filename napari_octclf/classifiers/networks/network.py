@@ -67,8 +67,6 @@ class Network(Classifier):
 
     takes: ClassVar[Output] = "patches"
     costly = True
-    # Whether one fit can keep several cores busy.
-    large: ClassVar[bool] = False
 
     epochs: int = Field(default=30, title="Epochs", description="The paper has 50.", ge=1, le=1000)
     patience: int = Field(
