@@ -41,7 +41,7 @@ def test_fine_texture_and_its_accuracy_are_lost_while_brightness_is_kept(study, 
     assert [scale.spacing_um for scale in result.scales] == [10, 20, 40]
     assert own.accuracy.value == 1
     assert half.accuracy_change.value == pytest.approx(half.accuracy.value - 1)
-    assert half.accuracy_change.high < 0
+    assert half.accuracy_change.value < -0.2
     fits = dict(zip(result.names, half.r_squared, strict=True))
     fine, coarse = pictures.std(axis=(1, 2)), pictures[:, ::2, ::2].std(axis=(1, 2))
     expected = [
@@ -50,7 +50,7 @@ def test_fine_texture_and_its_accuracy_are_lost_while_brightness_is_kept(study, 
     assert fits["SD"] == pytest.approx(expected, abs=1e-3)
     assert fits["mean"][0] > 0.99
     assert fits["contrast 1 px 0°"][0] < 0.4
-    # Twenty pixels no longer fit into a window of twelve.
+    # Twenty pixels no longer fit into the coarsest windows.
     assert quarter.r_squared[result.names.index("contrast 20 px 0°")] == (None,) * 3
     assert kept_scale_study(study, METHOD, result.plan) == result
     assert kept_scale_study(study, METHOD, result.plan.but(seed=1)) is None
