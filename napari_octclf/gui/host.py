@@ -9,7 +9,12 @@ from qtpy.QtWidgets import QDockWidget, QMainWindow, QWidget
 
 from napari_octclf.gui.assemble import furnish
 from napari_octclf.gui.layers import scan_layer
+from napari_octclf.gui.panes.pane import Pane
+from napari_octclf.gui.review.volume import VolumePage
 from napari_octclf.gui.workspace import Workspace
+
+# What napari's layer panels and a usable canvas take.
+_NAPARI_WIDTH_PX = 650
 
 
 def _switch_theme() -> None:
@@ -27,10 +32,11 @@ class DockedWorkspace(Workspace):
         super().__init__()
         self._viewer, self._alone = napari_viewer, alone
         self._dock: QDockWidget | None = None
-        self._folded: list[QWidget] = []
+        # What was folded away, with the width to give it back.
+        self._folded: dict[QWidget, int] = {}
         furnish(self)
         self.napari_panels = self.add_action(
-            "View", "Show napari's own panels", self._arrange, needs_study=False
+            "View", "Show napari's own panels", self._share_window, needs_study=False
         )
         self.napari_panels.setCheckable(True)
         self.napari_panels.setChecked(len(napari_viewer.layers) > 0)
@@ -56,9 +62,11 @@ class DockedWorkspace(Workspace):
 
     def showEvent(self, event: Any) -> None:
         dock = self.parentWidget()
-        if self._dock is None and isinstance(dock, QDockWidget):
+        first = self._dock is None
+        if first and isinstance(dock, QDockWidget):
             self._dock = dock
             dock.destroyed.connect(self.session.close)
+            dock.destroyed.connect(self.deleteLater)
             dock.topLevelChanged.connect(self._arrange)
             for pane in self.panes:
                 pane.warm_up()
@@ -66,15 +74,33 @@ class DockedWorkspace(Workspace):
                 dock.setTitleBarWidget(QWidget())
                 dock.setContentsMargins(0, 0, 0, 0)
         if not event.spontaneous():
-            QTimer.singleShot(0, self._arrange)
+            QTimer.singleShot(0, self._share_window if first else self._arrange)
 
     def hideEvent(self, event: Any) -> None:
         if not event.spontaneous():
             self._unfold()
+            # Floating or docking hides us first, then gives each canvas a new and empty OpenGL
+            # context, in which vispy cannot draw.
+            holders: list[Pane | VolumePage] = [*self.panes, *self.findChildren(VolumePage)]
+            for holder in holders:
+                holder.drop_canvas()
 
     def _unfold(self) -> None:
-        while self._folded:
-            self._folded.pop().show()
+        folded, self._folded = self._folded, {}
+        for panel in folded:
+            panel.show()
+        for panel, width in folded.items():
+            if isinstance(panel, QDockWidget) and isinstance(window := panel.parent(), QMainWindow):
+                window.resizeDocks([panel], [width], Qt.Orientation.Horizontal)
+
+    def _share_window(self) -> None:
+        """Take a window of our own where there is no room for both us and the user's layers."""
+        if (dock := self._dock) is not None and (window := dock.parentWidget()) is not None:
+            crowded = window.width() < self.minimumSizeHint().width() + _NAPARI_WIDTH_PX
+            dock.setFloating(self.napari_panels.isChecked() and crowded)
+            if dock.isFloating():
+                dock.setGeometry(window.geometry().adjusted(120, 40, -10, -10))
+            self._arrange()
 
     def _arrange(self) -> None:
         dock = self._dock
@@ -90,14 +116,15 @@ class DockedWorkspace(Workspace):
             panels += [window.menuBar()] if self._alone else []
             for panel in panels:
                 if panel is not None and panel is not dock and panel.isVisible():
-                    self._folded.append(panel)
+                    self._folded[panel] = panel.width()
                     panel.hide()
-        window.resizeDocks([dock], [int(window.width() * share)], Qt.Orientation.Horizontal)
+        if not dock.isFloating():
+            window.resizeDocks([dock], [int(window.width() * share)], Qt.Orientation.Horizontal)
 
     def _make_room(self) -> None:
         if self._folded:
             self.napari_panels.setChecked(True)
-            self._arrange()
+            self._share_window()
 
     def _copy_scan(self) -> None:
         scan, prepared = self.session.require_scan(), self.session.prepared

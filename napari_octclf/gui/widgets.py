@@ -30,6 +30,9 @@ def label(text: str = "", role: str = "") -> QLabel:
     widget.setWordWrap(True)
     widget.setProperty("role", role)
     widget.setText(text)
+    if role:
+        # A long file name is cut off, where it would otherwise widen the whole panel.
+        widget.setMinimumWidth(1)
     return widget
 
 

@@ -57,6 +57,13 @@ def test_in_plain_napari_the_users_layers_are_left_alone(stranger, study, add_sc
     assert len(ours) == sum(len(action.shortcuts()) for action in workspace.actions())
     assert ("Ctrl+Z", "Undo") in shortcuts(workspace)
 
+    grey = user.colour_at(workspace.enface, (70, 60))
+    assert grey[0] > 100
+    for floating in (True, False):
+        workspace.parentWidget().setFloating(floating)
+        user.wait()
+        assert user.colour_at(workspace.enface, (70, 60)) == pytest.approx(grey, abs=30)
+
     user.menu("Copy this scan to napari")
     assert viewer.layers[-1].name.endswith("(simulated)")
     assert tuple(viewer.layers[-1].scale) == pytest.approx((50, 10, 50))
@@ -96,5 +103,10 @@ def test_the_command_fills_a_small_screen_without_clipping(stranger, study, add_
         assert not workspace.steps.currentWidget().horizontalScrollBar().isVisible(), step
 
     viewer.add_image(np.ones((5, 5)))
-    assert window.centralWidget().isVisible()
+    user.wait()
+    assert window.centralWidget().width() > 600
+    assert workspace.parentWidget().isFloating()
+    user.menu("Show napari's own panels")
+    assert not window.centralWidget().isVisible()
+    assert user.colour_at(workspace.enface, (70, 60))[0] > 100
     viewer.close()

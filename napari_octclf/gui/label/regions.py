@@ -31,7 +31,7 @@ class RegionTable(QWidget):
         self.table: Table[Region] = Table(
             Column("Class", lambda r: self._tissue(r).name, lambda r: self._tissue(r).colour),
             Column("Patient", self._patient),
-            Column("Area", self._area, width=11),
+            Column("Area", self._area, width=12),
             Column("Note", self._note),
             tip=lambda r: f"{self._patient(r)}: {self._tissue(r).name}\n{self._note(r)}".strip(),
         )

@@ -50,6 +50,13 @@ def new_viewer() -> tuple[ViewerModel, QtViewer]:
     return viewer, widget
 
 
+def discard(widget: QtViewer) -> None:
+    """Remove a viewer's widget, which then draws no more."""
+    widget.canvas.native.hide()
+    widget.hide()
+    widget.deleteLater()
+
+
 class Canvas:
     """Making or removing a napari layer is slow, so spare ones are kept and given new data."""
 

@@ -36,7 +36,10 @@ class Frame:
     def of_scan(cls, scan: ScanRecord, plane: Plane, bscan: int | None = None) -> "Frame":
         """Return a scan's plane, whose world is in µm if both its spacings are known."""
         described = scan.description
-        row, column = plane_pixel_um(described, plane) or (1.0, 1.0)
+        # Where its true shape is unknown, a deep and narrow volume's B-scan is widened to be seen.
+        side_on = plane is Plane.BSCAN and scan.plane is None
+        widened = max(scan.shape[2] / scan.shape[1] * 2, 1.0) if side_on else 1.0
+        row, column = plane_pixel_um(described, plane) or (1.0, widened)
         down = depth_step_um(described) if plane is Plane.BSCAN else described.spacing.y
         return cls(
             plane,

@@ -70,6 +70,9 @@ def paint_mark(painter: QPainter, mark: Mark, to_screen: QTransform) -> None:
         inside = QColor(colour)
         inside.setAlphaF(mark.fill)
         painter.fillPath(path, inside)
+    if mark.width >= 2:
+        # A dark edge keeps an outline visible on tissue of its own colour.
+        painter.strokePath(path, QPen(_SHADE, mark.width + 2))
     style = Qt.PenStyle.DashLine if mark.dashed else Qt.PenStyle.SolidLine
     painter.strokePath(path, QPen(colour, mark.width, style))
     if mark.text and shapely.get_dimensions(mark.geometry) == 1:

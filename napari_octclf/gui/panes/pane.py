@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import shapely
-from qtpy.QtCore import QPointF, QRectF, Signal
+from qtpy.QtCore import QPointF, QRectF, QTimer, Signal
 from qtpy.QtGui import QColor, QPainter, QTransform
 from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.arrays import Floats
-from napari_octclf.gui.panes.canvas import Canvas, Layer
+from napari_octclf.gui.panes.canvas import Canvas, Layer, discard
 from napari_octclf.gui.panes.frame import Frame, Point
 from napari_octclf.gui.panes.glass import Glass
 from napari_octclf.gui.panes.keys import (
@@ -166,6 +166,16 @@ class Pane(QWidget):
     def warm_up(self) -> None:
         """Make the canvas and its usual layers now, so that the first picture causes no stall."""
         self._make_canvas().warm_up()
+
+    def drop_canvas(self) -> None:
+        """Let go of the canvas. Another is made when the pane is next shown."""
+        if self.canvas is not None:
+            discard(self.canvas.widget)
+            self.canvas = None
+
+    def showEvent(self, _: Any) -> None:
+        if self.canvas is None:
+            QTimer.singleShot(0, self._show_layers)
 
     def _show_layers(self) -> None:
         # With nothing to show, the glass is painted black over whatever the canvas holds.

@@ -1,7 +1,7 @@
 """The bar above the panes: which view, how deep, and which B-scan."""
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QHBoxLayout, QSlider, QWidget
+from qtpy.QtWidgets import QHBoxLayout, QLabel, QSlider, QWidget
 
 from napari_octclf.core.scan import depth_step_um
 from napari_octclf.gui.review.display import depth_text
@@ -19,10 +19,10 @@ class ViewBar(QWidget):
         self._workspace, self._session = workspace, workspace.session
         self._depth_um = _FIRST_DEPTH_UM
         self.views = combo_box()
-        self.views.setMinimumWidth(170)
+        self.views.setMinimumContentsLength(21)
+        self.views.setMinimumWidth(110)
         self.level, self.bscan = (QSlider(Qt.Orientation.Horizontal) for _ in range(2))
         self.depth_text = label()
-        self.depth_text.setWordWrap(False)
         self.depth_text.setMinimumWidth(60)
         self._of_volumes = (
             label("Depth"),
@@ -35,6 +35,10 @@ class ViewBar(QWidget):
         layout.setContentsMargins(2, 0, 2, 0)
         for widget in (label("Show"), self.views, *self._of_volumes):
             layout.addWidget(widget, 10 * isinstance(widget, QSlider))
+            if isinstance(widget, QLabel):
+                widget.setWordWrap(False)
+            elif isinstance(widget, QSlider):
+                widget.setMinimumWidth(60)
         layout.addStretch(0)
         session = self._session
         self.views.activated.connect(lambda _: session.view.set(self.views.currentData()))

@@ -39,6 +39,7 @@ class ReviewPanel(QWidget):
         super().__init__()
         self._workspace, self._session = workspace, workspace.session
         self.heading, self.facts, self.notes = label(role="heading"), label(), label(role="warning")
+        self.facts.setMinimumWidth(1)
         self.contrast = QRangeSlider(Qt.Orientation.Horizontal)
         self.contrast.setRange(0, _LEVELS)
         self.contrast.setValue((0, _LEVELS))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image
+from napari.qt import QtViewer
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 from skimage.measure import block_reduce
 
@@ -13,7 +14,7 @@ from napari_octclf.core.arrays import Bytes
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import depth_step_um
-from napari_octclf.gui.panes.canvas import new_viewer
+from napari_octclf.gui.panes.canvas import discard, new_viewer
 from napari_octclf.gui.widgets import label
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.optics.prepared import PreparedScan
@@ -48,6 +49,11 @@ class VolumePage(QWidget):
         self._layout.setContentsMargins(0, 0, 0, 0)
         self._layout.addWidget(self.caption)
         self._session.prepared_changed.connect(self._follow)
+
+    def drop_canvas(self) -> None:
+        for widget in self.findChildren(QtViewer):
+            discard(widget)
+        self.viewer = self._shown = None
 
     def open(self) -> None:
         if self._session.require_scan().plane is not None:

@@ -86,7 +86,7 @@ class Worklist(QWidget):
         self.table: Table[Entry] = Table(
             Column("Patient", lambda entry: entry.name, width=8),
             Column("Diagnosis", lambda entry: entry.diagnosis, lambda entry: entry.colour),
-            Column("Regions", lambda entry: str(entry.regions or ""), width=7),
+            Column("Regions", lambda entry: str(entry.regions or ""), width=8),
             Column("Susp.", lambda e: "" if e.score is None else f"{e.score:.0%}", width=7),
             tip=_tip,
         )

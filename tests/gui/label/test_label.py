@@ -141,7 +141,7 @@ def test_classes_are_added_renamed_recoloured_and_merged(user, workspace, study,
     user.click(workspace.enface, (30, 30))
     assert user.button("3  <b>A&E</b> (1)").isChecked()
     edit(2, "Rename", "hgs ")
-    assert "already a class called 'HGS'" in user.told.pop()
+    assert "already a class 'HGS'" in user.told.pop()
     edit(2, "Rename", "Serous")
     edit(2, "Change the colour", "#123456")
     assert workspace.enface.marks("regions")[0].colour == "#123456"
