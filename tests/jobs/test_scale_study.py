@@ -14,7 +14,7 @@ from napari_octclf.jobs.scale_study import kept_scale_study, scale_study
 from napari_octclf.methods.presets import leading_method, recipe_named
 
 METHOD = leading_method(recipe_named("haralick-2d")).but(
-    extractor=Haralick(grey=True, distances_px=(1, 20), angles_deg=(0,))
+    extractor=Haralick(grey=True, distances_px=(1, 20), angles_deg=(0,)), windows_across=1
 )
 
 
@@ -41,7 +41,7 @@ def test_fine_texture_and_its_accuracy_are_lost_while_brightness_is_kept(study, 
     assert [scale.spacing_um for scale in result.scales] == [10, 20, 40]
     assert own.accuracy.value == 1
     assert half.accuracy_change.value == pytest.approx(half.accuracy.value - 1)
-    assert half.accuracy_change.value < -0.2
+    assert half.accuracy_change.high < 0
     fits = dict(zip(result.names, half.r_squared, strict=True))
     fine, coarse = pictures.std(axis=(1, 2)), pictures[:, ::2, ::2].std(axis=(1, 2))
     expected = [
