@@ -76,6 +76,10 @@ class Scan:
         return self.description.spacing
 
     @property
+    def integer(self) -> bool:
+        return self.data.dtype.kind in "iu"
+
+    @property
     def plane(self) -> Plane | None:
         """The plane of a single image, or ``None`` for a volume."""
         return flat_plane(self.shape)

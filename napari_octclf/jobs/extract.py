@@ -89,7 +89,7 @@ def _scan_work(study: Study, rows: list[Labelled], reader_keys: Sequence[str]) -
 
 def _cached(work: _ScanWork) -> list[list[Array]] | OctclfError | None:
     try:
-        check_source(work.handle.path, work.handle.record.source)
+        check_source(work.handle.path, work.handle.record.source, store=work.handle.study_cache)
     except OctclfError as error:
         return error
     cache, tables = work.handle.cache, []

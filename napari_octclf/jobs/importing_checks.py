@@ -37,6 +37,7 @@ class CheckedScan:
     description: ScanDescription
     shape: tuple[int, int, int]
     colour: bool
+    integer: bool
     pixel_key: str
     notes: tuple[str, ...]
 
@@ -75,7 +76,9 @@ def check_scan(path: Path, description: ScanDescription, progress: Progress) -> 
         scan.data.verify(progress.part(0.3, 0.6))
     file = check_file(path, progress.part(0.6, 1))
     colour = scan.colour is not None
-    return CheckedScan(file, scan.description, scan.shape, colour, pixel_key(scan), scan.notes)
+    return CheckedScan(
+        file, scan.description, scan.shape, colour, scan.integer, pixel_key(scan), scan.notes
+    )
 
 
 def check_entries(

@@ -92,6 +92,7 @@ class Storer:
             description=scan.description,
             shape=scan.shape,
             colour=scan.colour,
+            integer=scan.integer,
             pixel_key=scan.pixel_key,
             scanner=tidy_name(entry.scanner) or None,
             preparation=tidy_name(entry.preparation) or None,

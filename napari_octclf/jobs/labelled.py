@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from napari_octclf.core.arrays import Ints
 from napari_octclf.core.errors import NotApplicableError, OctclfError
 from napari_octclf.core.geometry import pixel_box
 from napari_octclf.core.records import Record
@@ -22,6 +23,9 @@ from napari_octclf.optics.prepared import NOMINAL_STEP_UM
 from napari_octclf.study.placement import regions_on_scan
 from napari_octclf.study.records import Region, ScanRecord
 from napari_octclf.study.state import State
+
+# However small the scans, a window does not shrink below this many pixels on their account.
+_LEAST_SHARE = 16
 
 
 class LeftOut(Record):
@@ -64,7 +68,10 @@ def labelled_regions(state: State, groups: Sequence[Group]) -> tuple[list[Labell
             if region.class_id in labels
         ]
     reached = {row.region.id for row in rows}
-    reason = "It lies on a slide that is not aligned to a scan there. Align the slide, or accept its fit."
+    reason = (
+        "It lies on a slide that is not aligned to a scan there. "
+        "Align the slide, or accept its fit."
+    )
     return rows, [
         LeftOut(region_id=region.id, scan_id=None, reason=reason)
         for region in state.regions.values()
@@ -88,7 +95,7 @@ def choose_readers(
     left_out = [row.left_out(unlike[row.scan.id]) for row in rows if row.scan.id in unlike]
     rows = [row for row in rows if row.scan.id not in unlike]
     on_bscans = 2 * sum(row.area.plane is Plane.BSCAN for row in rows) > len(rows)
-    methods = recipe.methods or candidates(frame, [row.scan for row in rows], on_bscans)
+    methods = recipe.methods or candidates(frame, on_bscans)
     for method in methods:
         if (missing := method.unavailable()) is not None:
             raise OctclfError(missing)
@@ -123,10 +130,22 @@ def _reader(method: Method, frame: Frame, rows: Sequence[Labelled]) -> Reader:
     nominal = np.array(window_shape(method, pixel_um)) // coarsen
     extents = np.array([_extents(method, frame, plane, row) for row in rows]) // coarsen
     window = np.minimum(nominal, extents[:, 0].max(axis=0)).clip(MIN_SIDE)
+    # A picture without spacing is often a tile that was cut out to be judged as a whole.
+    if frame.plane is None or pixel_um is not None:
+        window = np.minimum(window, _share_of_field(method, plane, extents[:, 0]))
     usable = extents[extents[:, 1].min(axis=1) >= MIN_SIDE, 1]
     smallest = np.vstack([window, usable]).min(axis=0)
     extractor = method.extractor.fitting(*smallest.tolist())
     return Reader(method=method.but(extractor=extractor), frame=frame, window=window.tolist())
+
+
+def _share_of_field(method: Method, plane: Plane, fields: Ints) -> Ints:
+    """Return the largest window that leaves room for others in a typical one of these pictures."""
+    share = np.maximum(np.median(fields, axis=0).astype(int) // method.windows_across, _LEAST_SHARE)
+    if plane is Plane.BSCAN:
+        # Depth is no repeat of the same tissue, so a window keeps all of it.
+        share[0] = fields[:, 0].max()
+    return np.asarray(share)
 
 
 def _extents(method: Method, frame: Frame, plane: Plane, row: Labelled) -> list[list[int]]:

@@ -65,7 +65,7 @@ def _cached(model: Model, handle: ScanHandle) -> Prediction | None:
 def _predict(
     model: Model, handle: ScanHandle, progress: Progress, prepared: PreparedScan | None, early: bool
 ) -> Prediction:
-    check_source(handle.path, handle.record.source, progress.quiet())
+    check_source(handle.path, handle.record.source, progress.quiet(), handle.study_cache)
     if (prediction := _cached(model, handle)) is None:
         prediction = predict(
             model, prepared or handle.open(progress.quiet()), progress, early=early

@@ -61,7 +61,9 @@ def reread(
         new = scan.but(description=arranged.description, shape=arranged.shape)
         if _frame(new.description) != _frame(scan.description):
             read = load(path, arranged, step)
-            new = new.but(colour=read.colour is not None, pixel_key=pixel_key(read))
+            new = new.but(
+                colour=read.colour is not None, integer=read.integer, pixel_key=pixel_key(read)
+            )
         pairs.append((scan, new))
     return pairs
 

@@ -262,5 +262,6 @@ def calibration_notes(calibrated: bool, plan: Plan) -> list[str]:
         "" if plan.sensitivity is None else " No threshold could be chosen for the same reason."
     )
     return [
-        f"Probabilities are not calibrated: the method is too slow to refit, or patients are too few.{threshold}"
+        "Probabilities are not calibrated: the method is too slow to refit, or patients are too "
+        f"few.{threshold}"
     ]

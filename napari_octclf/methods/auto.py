@@ -1,7 +1,5 @@
 """The methods that ``auto`` tries. They depend on the kind of scan, never on the labels."""
 
-from collections.abc import Sequence
-
 from napari_octclf.classifiers.logistic import Logistic
 from napari_octclf.core.scan import Plane
 from napari_octclf.features.embedding import Embedding
@@ -11,7 +9,6 @@ from napari_octclf.methods.frame import Frame
 from napari_octclf.methods.method import Method
 from napari_octclf.methods.presets import PRESETS
 from napari_octclf.methods.views import Bscan
-from napari_octclf.study.records import ScanRecord
 
 # Half the papers' window: four times as many examples, and smaller lesions stand out.
 WINDOW_UM = 975
@@ -22,7 +19,7 @@ def _linear(name: str) -> Method:
     return PRESETS[name].recipe.methods[0].but(classifier=Logistic(), window_um=WINDOW_UM)
 
 
-def candidates(frame: Frame, scans: Sequence[ScanRecord], on_bscans: bool) -> tuple[Method, ...]:
+def candidates(frame: Frame, on_bscans: bool) -> tuple[Method, ...]:
     """Return the methods worth trying. ``on_bscans`` says that most regions lie on B-scans."""
     if frame.plane is None and on_bscans:
         sections = _linear("haralick-2d").but(
@@ -32,14 +29,8 @@ def candidates(frame: Frame, scans: Sequence[ScanRecord], on_bscans: bool) -> tu
     methods = [_linear("ctsw"), _linear("haralick-3d")]
     if frame.plane is Plane.BSCAN:
         methods.append(_linear("bscan-texture"))
-    if frame.plane is not Plane.ENFACE and all(map(_calibrated, scans)):
+    if frame.scaled and frame.indexed and frame.modality != "shg":
         methods.append(_linear("scattering"))
     if weights_present(Embedding().backbone):
         methods.append(_linear("embedding"))
     return tuple(methods)
-
-
-def _calibrated(scan: ScanRecord) -> bool:
-    said = scan.description
-    known = (said.spacing.z, said.refractive_index, said.scale or said.db_range)
-    return None not in known and said.modality != "shg"

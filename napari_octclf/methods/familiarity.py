@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from napari_octclf.classifiers.base import Weights
-from napari_octclf.core.arrays import Floats, Ints
+from napari_octclf.core.arrays import Array, Floats, Ints
 from napari_octclf.core.parallel import blocks
 
 _MAX_EXAMPLES = 1000
@@ -20,6 +20,8 @@ _SHARE = 0.95
 _MARGIN_PER_SPREAD = 2.5
 _MARGINS = (1.15, 1.55)
 _CLIP_SD = 10.0
+# However few pixels a window has, it may lie only this many times farther off than a typical one.
+_MOST_ALLOWANCE = 2.0
 
 
 def standardise(yardstick: Weights, vectors: Floats) -> Floats:
@@ -40,7 +42,13 @@ def _nearest(squares: Floats) -> Floats:
     return np.asarray(np.sqrt(np.partition(squares, count - 1, axis=1)[:, :count]).mean(axis=1))
 
 
-def fit_yardstick(vectors: Floats, patients: Ints, weights: Floats) -> Weights:
+def _allowance(yardstick: Weights, pixels: Array) -> Floats:
+    """Return how much farther off windows lie merely because fewer pixels make them noisier."""
+    noise = np.sqrt((1 + yardstick["pixels"] / pixels) / 2)
+    return np.asarray(np.clip(noise, 1, _MOST_ALLOWANCE))
+
+
+def fit_yardstick(vectors: Floats, pixels: Floats, patients: Ints, weights: Floats) -> Weights:
     """Learn what is familiar from training windows. It keeps no patient numbers."""
     kept = np.unique(np.linspace(0, len(vectors) - 1, _MAX_EXAMPLES).astype(int))
     vectors, patients, weights = vectors[kept].astype(np.float32), patients[kept], weights[kept]
@@ -50,11 +58,14 @@ def fit_yardstick(vectors: Floats, patients: Ints, weights: Floats) -> Weights:
     yardstick = {
         "centre": vectors.mean(axis=0),
         "gain": (1 / np.where(spread > 0, spread, least)).astype(np.float32),
+        "pixels": np.quantile(pixels[kept], [0.5], weights=weights, method="inverted_cdf"),
     }
     examples = standardise(yardstick, vectors)
     squares = squared_distances(examples, examples)
-    squares[patients[:, None] == patients] = np.inf
-    distances = np.maximum(_nearest(squares), 1e-3)
+    # A lone patient's windows can only be held against each other.
+    groups = patients if np.ptp(patients) else np.arange(len(patients))
+    squares[groups[:, None] == groups] = np.inf
+    distances = np.maximum(_nearest(squares) / _allowance(yardstick, pixels[kept]), 1e-3)
     median, far = np.quantile(distances, [0.5, _SHARE], weights=weights, method="inverted_cdf")
     margin = np.clip(1 + _MARGIN_PER_SPREAD * (1 - median / far), *_MARGINS)
     return {**yardstick, "examples": examples, "limit": np.array([margin * far])}
@@ -65,11 +76,13 @@ def by_majority(shares: Sequence[Floats]) -> Floats:
     return np.asarray(np.sort(shares, axis=0)[len(shares) // 2] if len(shares) > 1 else shares[0])
 
 
-def strangeness(yardstick: Weights, vectors: Floats) -> Floats:
+def strangeness(yardstick: Weights, vectors: Floats, pixels: Array) -> Floats:
     """Return each window's distance over the limit. Above 1, it is unlike the training data."""
     scaled = standardise(yardstick, vectors)
     distances = [
         _nearest(squared_distances(scaled[rows], yardstick["examples"]))
         for rows in blocks(len(scaled), 2048)
     ]
-    return np.asarray(np.concatenate(distances) / yardstick["limit"])
+    return np.asarray(
+        np.concatenate(distances) / yardstick["limit"] / _allowance(yardstick, pixels)
+    )

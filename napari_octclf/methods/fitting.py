@@ -30,10 +30,11 @@ class Member:
     weights: Weights
     yardstick: Weights
 
-    def judge(self, features: Array) -> tuple[Floats, Mask]:
+    def judge(self, features: Array, pixels: Array) -> tuple[Floats, Mask]:
         """Return each window's class probabilities, and whether it is unlike the training data."""
         classifier = self.reader.method.classifier
-        unfamiliar = strangeness(self.yardstick, classifier.embed(self.weights, features)) > 1
+        vectors = classifier.embed(self.weights, features)
+        unfamiliar = strangeness(self.yardstick, vectors, pixels) > 1
         return classifier.predict(self.weights, features), unfamiliar
 
 
@@ -63,7 +64,7 @@ class Ensemble:
         pooled, unfamiliar = [], []
         for member in self.members:
             samples = by_reader[member.reader.method.name]
-            probabilities, strange = member.judge(samples.features)
+            probabilities, strange = member.judge(samples.features, samples.pixels)
             pooled.append(samples.pool(probabilities))
             unfamiliar.append(samples.pool(strange))
         blended = blend(pooled, [member.power for member in self.members])
@@ -119,7 +120,7 @@ def _fit_member(
     weights = classifier.fit(training, progress)
     vectors = classifier.embed(weights, samples.features)
     rows, columns = np.median(samples.sizes, axis=0).astype(int).tolist()
-    yardstick = fit_yardstick(vectors, training.patients, training.weights)
+    yardstick = fit_yardstick(vectors, samples.pixels, training.patients, training.weights)
     return Member(samples.reader, (rows, columns), power, weights, yardstick)
 
 

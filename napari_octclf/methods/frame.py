@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +20,11 @@ _COLOURFUL = 8
 
 KIND_NAMES = {None: "volumes", Plane.BSCAN: "single B-scans", Plane.ENFACE: "en-face images"}
 _AXES = {None: "zyx", Plane.BSCAN: "zx", Plane.ENFACE: "yx"}
+_FIELD_NAMES = {
+    "spacing": "spacing",
+    "scale": "scale (with a dB range for integers in dB)",
+    "refractive_index": "refractive index",
+}
 
 
 class Frame(Record):
@@ -26,7 +32,7 @@ class Frame(Record):
 
     ``plane`` is that of single images, or ``None`` for volumes. ``step_um`` is the coarsest spacing
     among them, with z in tissue where the index is known. ``scaled`` says that their grey levels
-    come from a known intensity scale.
+    come from a known intensity scale, and ``indexed`` that their refractive index is known.
     """
 
     plane: Plane | None
@@ -34,6 +40,7 @@ class Frame(Record):
     modality: str | None = None
     step_um: Spacing = Spacing()
     scaled: bool = False
+    indexed: bool = False
 
     def pixel_um(self, plane: Plane) -> tuple[float, float] | None:
         rows = self.step_um.z if plane is Plane.BSCAN else self.step_um.y
@@ -48,14 +55,39 @@ class Frame(Record):
     def check(self, scan: Scan) -> list[str]:
         """Refuse a scan that a model of this frame cannot judge. Returns notes for the user."""
         self._check_kind(scan)
-        if self.scaled and not _scaled(scan.description):
+        if self.scaled and not _scaled(scan):
             raise MissingInfoError(
                 f"The model learnt from scans with a known intensity scale, and {scan.name} has "
                 "none. State its scale (--scale, and --db-range for an integer export).",
                 ("scale",),
             )
-        notes = [self._check_step(scan, axis) for axis in _AXES[self.plane]]
+        if self.indexed and scan.spacing.z and scan.description.refractive_index is None:
+            raise MissingInfoError(
+                f"The model learnt from depths in tissue, and the refractive index of {scan.name} "
+                "is unknown. State it (--refractive-index).",
+                ("refractive_index",),
+            )
+        read = replace(scan, description=self.as_learnt(scan))
+        notes = [self._check_step(read, axis) for axis in _AXES[self.plane]]
+        if read.description != scan.description:
+            notes.append(
+                "The model's own scans stated less about their spacing, refractive index or "
+                "intensity scale, so this scan was read as they were, without it."
+            )
         return list(dict.fromkeys(note for note in notes if note))
+
+    def as_learnt(self, scan: Scan) -> ScanDescription:
+        """Return a scan's description without what the model's own scans did not state.
+
+        Depths and grey levels follow from it, and must come out as they did in training.
+        """
+        unknown = {axis: None for axis in _AXES[self.plane] if not getattr(self.step_um, axis)}
+        description = scan.description.but(spacing=scan.spacing.but(**unknown))
+        if self.step_um.z and not self.indexed:
+            description = description.but(refractive_index=None)
+        if not self.scaled and _scaled(scan):
+            description = description.but(scale=None, db_range=None)
+        return description
 
     def _check_kind(self, scan: Scan) -> None:
         theirs = scan.description.modality
@@ -77,21 +109,18 @@ class Frame(Record):
     def _check_step(self, scan: Scan, axis: str) -> str | None:
         wanted, step = getattr(self.step_um, axis), _step_um(scan.description, axis)
         if wanted is None:
-            unknown = "The model's spacing is unknown, so the scan was read pixel for pixel."
-            return None if step is None else unknown
+            return None
         if step is None:
             raise MissingInfoError(
                 f"The model learnt from pixels of {wanted:.3g} µm along {axis}, and the spacing of "
                 f"{scan.name} is unknown. State its spacing (--spacing).",
                 ("spacing",),
             )
-        # Depth is divided by the index, so a missing index can look like coarseness.
         if step > COARSER_LIMIT * wanted:
-            index = " Check its refractive index too." if axis == "z" else ""
             raise NotApplicableError(
                 f"{scan.name} has a pixel spacing of {step:.3g} µm along {axis}, much coarser than "
                 f"the {wanted:.3g} µm that the model learnt from, and texture changes with "
-                f"spacing. Scan more finely, or train a model on scans like this one.{index}"
+                "spacing. Scan more finely, or train a model on scans like this one."
             )
         if self.stride(scan.description, axis) > 1:
             return f"The scan was resampled along {axis} to the model's {wanted:.3g} µm."
@@ -102,8 +131,9 @@ def _step_um(description: ScanDescription, axis: str) -> float | None:
     return depth_step_um(description) if axis == "z" else getattr(description.spacing, axis)
 
 
-def _scaled(description: ScanDescription) -> bool:
-    return description.scale is not None or description.db_range is not None
+def _scaled(scan: Scan | ScanRecord) -> bool:
+    scale, db_range = scan.description.scale, scan.description.db_range
+    return db_range is not None or (scale is not None and not (scale == "db" and scan.integer))
 
 
 def _colourful(scan: Scan) -> bool:
@@ -129,12 +159,14 @@ def common_frame(scans: Sequence[ScanRecord]) -> tuple[Frame, dict[int, str]]:
         known = [_step_um(scan.description, axis) for scan in kept]
         if _all_or_none(kept, [step is not None for step in known], "spacing"):
             steps[axis] = max(step for step in known if step is not None)
+    indices = [scan.description.refractive_index is not None for scan in kept]
     frame = Frame(
         plane=plane,
         colour=all(scan.colour for scan in kept),
         modality=modality,
         step_um=Spacing(**steps),
-        scaled=_all_or_none(kept, [_scaled(scan.description) for scan in kept], "scale"),
+        scaled=_all_or_none(kept, [_scaled(scan) for scan in kept], "scale"),
+        indexed="z" in steps and _all_or_none(kept, indices, "refractive_index"),
     )
     return frame, left_out
 
@@ -144,9 +176,10 @@ def _all_or_none(scans: Sequence[ScanRecord], known: Sequence[bool], field: str)
     lacking = [scan.name for scan, has in zip(scans, known, strict=True) if not has]
     if lacking and any(known):
         others = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
+        name = _FIELD_NAMES[field]
         raise MissingInfoError(
-            f"The {field} of {lacking[0]}{others} is unknown, while other labelled scans have one, "
-            f"so they cannot be compared. State the {field} of every labelled scan.",
+            f"The {name} of {lacking[0]}{others} is unknown, while other labelled scans have one, "
+            f"so they cannot be compared. State the {name} of every labelled scan.",
             (field,),
         )
     return not lacking

@@ -26,6 +26,14 @@ class Method(Record):
     window_px: int = Field(
         200, ge=8, title="Window (pixels)", description="Its side, where pixel spacing is unknown."
     )
+    windows_across: int = Field(
+        3,
+        ge=1,
+        le=64,
+        title="Fewest windows across a scan",
+        description="On small scans the window shrinks until this many fit, so that an overlay "
+        "can tell their parts apart. Single images without spacing keep their window.",
+    )
     steps: int = Field(
         4,
         ge=1,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 
 from napari_octclf.core.arrays import Floats, Ints, Mask
 from napari_octclf.core.parallel import blocks
@@ -17,6 +18,8 @@ from napari_octclf.methods.windows import MIN_PIXELS, Lattice, cover_plane
 _LEAST_COVER = 0.1
 # Windows are described in bands of about this many pixels, which bounds memory.
 _BAND_PIXELS = 700_000
+# A window across a boundary counts only where no other reaches.
+_MIXED_WEIGHT = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,12 +75,32 @@ def _vote(
     if bscan is None:
         picture = replace(picture, visible=np.ones_like(picture.mask))
     features = reading.describe(picture, local.windows(asked, member.reader.window), progress)
-    probabilities, unfamiliar = member.judge(features)
+    probabilities, unfamiliar = member.judge(features, part.pixels[asked])
     votes = np.zeros((*asked.shape, probabilities.shape[1] + 2), np.float32)
     # Full windows are what the model learnt from, so they outvote those at the tissue's edge.
     weights = cover[asked, None] ** 3
     votes[asked] = np.column_stack([probabilities, unfamiliar, np.ones(len(features))]) * weights
     return votes
+
+
+def _forgive_boundaries(votes: Floats, reach: tuple[int, int]) -> None:
+    """Let the windows that straddle two familiar tissues pass as familiar, with little say.
+
+    They are the unfamiliar ones with familiar windows of two classes within ``reach`` rows and
+    columns of the lattice.
+    """
+    unfamiliar = votes[..., -2] > 0
+    calls = np.where(unfamiliar | (votes[..., -1] == 0), -1, votes[..., :-2].argmax(axis=2))
+    size = [2 * steps + 1 for steps in reach]
+    near = [ndimage.maximum_filter(calls == k, size) for k in range(votes.shape[2] - 2)]
+    mixed = unfamiliar & (np.sum(near, axis=0) > 1)
+    votes[mixed] *= _MIXED_WEIGHT
+    votes[mixed, -2] = 0
+
+
+def _reach(starts: Ints, size: int) -> int:
+    """Return how many steps can part the nearest windows that lie wholly to each side of a line."""
+    return int(np.ceil(size / (starts[1] - starts[0]))) + 1 if len(starts) > 2 else 0
 
 
 def _rows(lattice: Lattice, rows: slice) -> Lattice:
@@ -105,6 +128,9 @@ def sweep(member: Member, reading: Reading, n_classes: int, progress: Progress) 
     for rows, step in progress.steps(blocks(len(lattice.tops), per_band), "Classifying"):
         if (votes := _vote(member, reading, mask, _rows(lattice, rows), None, step)) is not None:
             result.votes[rows] = votes
+        if rows.stop >= len(lattice.tops):
+            reach = _reach(lattice.tops, lattice.size[0]), _reach(lattice.lefts, lattice.size[1])
+            _forgive_boundaries(result.votes, reach)
         yield result
 
 
@@ -133,4 +159,5 @@ def _sweep_bscans(
             result.votes[row] = votes.sum(axis=0)
         if (row + 1) % (2 * BSCANS_PER_REGION) == 0:
             yield result
+    _forgive_boundaries(result.votes, (0, _reach(layout.lefts, layout.size[1])))
     yield result

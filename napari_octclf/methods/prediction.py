@@ -15,6 +15,7 @@ from napari_octclf.methods.blend import log_odds
 from napari_octclf.methods.familiarity import by_majority
 from napari_octclf.methods.model import Model
 from napari_octclf.methods.painting import Sweep, sweep
+from napari_octclf.methods.reading import as_learnt
 from napari_octclf.optics.prepared import PreparedScan
 
 NO_TISSUE = 0
@@ -84,10 +85,16 @@ def predict(
     model's methods has covered more of the scan.
     """
     scan = prepared.scan
-    notes = (*scan.notes, *prepared.notes, *model.frame.check(scan))
+    checked = model.frame.check(scan)
+    prepared = as_learnt(model.frame, prepared)
     plane = scan.plane or Plane.ENFACE
     finding = progress.part(0, 0.3)
     tissue = prepared.tissue(finding) if scan.plane is None else prepared.image_tissue(finding)
+    notes = [*scan.notes, *prepared.notes, *checked]
+    if not tissue.any():
+        notes.append(f"No tissue was found in {scan.name}.")
+    elif scan.plane is None:
+        notes += prepared.findings(progress=finding.quiet())
 
     def painted(sweeps: Sequence[Sweep], unspoken: int) -> Prediction:
         return Prediction(
@@ -96,7 +103,7 @@ def predict(
             plane=plane,
             pixel_um=plane_pixel_um(scan.description, plane),
             simulated=model.card.simulated,
-            notes=notes if tissue.any() else (*notes, f"No tissue was found in {scan.name}."),
+            notes=tuple(notes),
         )
 
     sweeps: list[Sweep] = []
@@ -105,6 +112,8 @@ def predict(
             if early and not sweeps:
                 progress.on_partial(painted([so_far], NO_TISSUE))
         sweeps.append(so_far)
+    if all(each.votes.shape[:2] == (1, 1) for each in sweeps):
+        notes.append("The scan is no larger than the model's window, so it gets a single verdict.")
     return painted(sweeps, NO_CALL)
 
 

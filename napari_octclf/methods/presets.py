@@ -79,6 +79,7 @@ _PRESETS = (
         view=Stack(depth_um=250),
         extractor=Textons2d(),
         classifier=TextonNeighbours(),
+        windows_across=2,
     ),
     _preset(
         "Learnt texture elements in three dimensions.",
@@ -86,6 +87,7 @@ _PRESETS = (
         view=Stack(depth_um=250, needs_depth=True),
         extractor=Textons3d(),
         classifier=TextonNeighbours(),
+        windows_across=2,
     ),
     _preset(
         "A pretrained VGG16 network that scores each en-face slice.",
@@ -93,6 +95,7 @@ _PRESETS = (
         view=Stack(),
         extractor=VggTrunk(),
         classifier=Vgg(),
+        windows_across=2,
         steps=2,
     ),
     _preset(
@@ -101,6 +104,7 @@ _PRESETS = (
         view=Stack(needs_depth=True),
         extractor=Patches(),
         classifier=ConvLstm(),
+        windows_across=2,
     ),
     _preset(
         "A three-dimensional convolutional network.",
@@ -108,6 +112,7 @@ _PRESETS = (
         view=Stack(needs_depth=True),
         extractor=Patches(),
         classifier=Cnn3d(),
+        windows_across=2,
     ),
     _preset(
         "Features of a pretrained network, with a linear classifier.",

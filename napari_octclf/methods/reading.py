@@ -1,6 +1,6 @@
 """From a scan to described windows, by the one route that training and prediction share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,6 +37,14 @@ def plane_read(method: Method, frame: Frame) -> Plane:
     return frame.plane or method.view.plane
 
 
+def as_learnt(frame: Frame, prepared: PreparedScan) -> PreparedScan:
+    """Return a scan as a model of this frame reads it."""
+    description = frame.as_learnt(prepared.scan)
+    if description == prepared.scan.description:
+        return prepared
+    return PreparedScan(replace(prepared.scan, description=description), prepared.corrections)
+
+
 class Reader(Record):
     """A method made concrete for one kind of scan.
 
@@ -68,6 +76,7 @@ class Reader(Record):
         )
 
     def open(self, prepared: PreparedScan) -> "Reading":
+        prepared = as_learnt(self.frame, prepared)
         if self.levels is not None:
             prepared = prepared.with_levels(*self.levels)
         view, description = self.method.view, prepared.scan.description

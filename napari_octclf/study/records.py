@@ -56,7 +56,8 @@ class Source(Record):
 class ScanRecord(Entity):
     """A scan. ``description`` is complete enough to read the file again; ``shape`` is (y, x, z).
 
-    ``pixel_key`` is the same for the same pixels, whatever file holds them.
+    ``pixel_key`` is the same for the same pixels, whatever file holds them. ``integer`` says that
+    they are whole numbers, which are in dB only through a dB range.
     """
 
     specimen_id: int
@@ -66,6 +67,7 @@ class ScanRecord(Entity):
     shape: tuple[int, int, int]
     pixel_key: str = ""
     colour: bool = False
+    integer: bool = False
     scanner: str | None = None
     preparation: str | None = None
     simulated: bool = False
