@@ -54,11 +54,13 @@ def measure_contrast(lines: Bytes, has_gaps: bool) -> Contrast:
     measured = some[known] if known.any() else some
     peaks = without_lines(some, THIN + 2).max(axis=2)
     steps = np.abs(np.diff(some.astype(np.int16), axis=1))
-    return Contrast(
-        floor=float(np.quantile(measured, 0.1)),
-        tissue=float(np.quantile(peaks, 0.98)),
-        noise=float(steps.mean()) if steps.size else 0.0,
-    )
+    floor, tissue = float(np.quantile(measured, 0.1)), float(np.quantile(peaks, 0.98))
+    noise = float(steps.mean()) if steps.size else 0.0
+    if tissue - floor < 6 * noise and some.any():
+        # Clear tissue may fill nearly all the scan, under air that is thin or was clipped to 0.
+        darkest = float(np.quantile(some[some.any(axis=2)], 0.01))
+        floor = darkest if floor - darkest > 3 * noise else floor
+    return Contrast(floor, tissue, noise)
 
 
 def edge_scores(lines: Bytes, contrast: Contrast) -> Floats:

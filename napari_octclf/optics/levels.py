@@ -134,6 +134,21 @@ def measure_levels(sample: Array, description: ScanDescription) -> Levels:
     return Levels(logarithm, code, db, grey, missing, gaps)
 
 
+def speckle_grows_with_level(sample: Floats) -> bool:
+    """Speckle is proportional to the level on a linear scale, and constant on a logarithmic one."""
+    pairs = sample[:, : sample.shape[1] // 2 * 2].swapaxes(1, 2).reshape(-1, 2)
+    pairs = pairs[np.isfinite(pairs).all(axis=1)]
+    if not len(pairs) or pairs.min() < 0:
+        return False
+    pairs = pairs[pairs.min(axis=1) > pairs.min()]
+    if len(pairs) < 100:
+        return False
+    order = np.argsort(pairs.sum(axis=1))
+    change = np.abs(pairs[order, 0] - pairs[order, 1])
+    middle, top = change[len(order) * 4 // 10 : len(order) * 6 // 10], change[-len(order) // 10 :]
+    return bool(top.mean() > 2 * middle.mean())
+
+
 def _zero_is_missing(sample: Array, measured: bool) -> bool:
     """Tell padding from clipped darkness, which leaves no gap in the histogram above it."""
     if measured and sample.dtype.kind == "f":

@@ -12,6 +12,7 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.parallel import blocks, thread_map
 from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import Plane, Scan
+from napari_octclf.optics.levels import speckle_grows_with_level
 
 MAX_TILES = 64
 _MIN_SIDE = 8
@@ -86,21 +87,6 @@ def _sample(scan: Scan) -> Floats:
     return np.stack([np.asarray(scan.data[int(row)], np.float32) for row in rows])
 
 
-def _speckle_grows_with_level(sample: Floats) -> bool:
-    """Speckle is proportional to the level on a linear scale, and constant on a logarithmic one."""
-    pairs = sample[:, : sample.shape[1] // 2 * 2].swapaxes(1, 2).reshape(-1, 2)
-    pairs = pairs[np.isfinite(pairs).all(axis=1)]
-    if not len(pairs) or pairs.min() < 0:
-        return False
-    pairs = pairs[pairs.min(axis=1) > pairs.min()]
-    if len(pairs) < 100:
-        return False
-    order = np.argsort(pairs.sum(axis=1))
-    change = np.abs(pairs[order, 0] - pairs[order, 1])
-    middle, top = change[len(order) * 4 // 10 : len(order) * 6 // 10], change[-len(order) // 10 :]
-    return bool(top.mean() > 2 * middle.mean())
-
-
 def _floor(sample: Floats, linear: bool) -> float:
     usable = sample[np.isfinite(sample) & ((sample > 0) | (not linear))]
     return float(np.quantile(usable, 0.05)) if usable.size else 1.0
@@ -158,7 +144,7 @@ def gather(scans: Sequence[Scan]) -> TileSet:
         description, dtype = description.but(scale="db", db_range=None), np.dtype(np.float32)
     samples = [_sample(scan) for scan in scans]
     if description.scale is None and description.db_range is None:
-        linear = 2 * sum(map(_speckle_grows_with_level, samples)) > len(samples)
+        linear = 2 * sum(map(speckle_grows_with_level, samples)) > len(samples)
     else:
         linear = description.scale in ("amplitude", "intensity")
     tiles = tuple(

@@ -33,7 +33,7 @@ from napari_octclf.optics.system import require_calibration
 from napari_octclf.optics.volume import ALL, CodedVolume, first_samples
 
 # Raise it whenever a map's values change, so that stored ones are not reused.
-REVISION = 8
+REVISION = 9
 # Where the depth spacing is unknown, a depth in µm is read at this many µm to a sample.
 NOMINAL_STEP_UM = 5.0
 

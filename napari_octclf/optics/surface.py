@@ -4,6 +4,7 @@ The search runs twice. On averaged A-lines it picks the right edge among coversl
 deeper layers. At full resolution it then places that edge exactly, within a narrow band.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ from napari_octclf.optics.edges import (
     measure_contrast,
     without_lines,
 )
+from napari_octclf.optics.levels import speckle_grows_with_level
 from napari_octclf.optics.paths import best_paths
 from napari_octclf.optics.volume import CodedVolume, binned, runs_from
 
@@ -26,6 +28,12 @@ _MESSAGE = "Finding the surface"
 _BAND = 8
 # The edge lies where the signal has made this much of its rise from the background.
 _RISEN = 0.68
+# On a linear scale most speckle is far darker than the mean, and the background is darker still.
+_RISEN_LINEAR = 0.15
+# The scanner's axial blur reaches further into the air the greater the contrast, so the edge is
+# never looked for more than this below the tissue's level.
+_EDGE_DB = 8.0
+_FADE_DB = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +50,8 @@ class _Trace:
 def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Floats:
     """Return the (y, x) index along z of each A-line's first tissue sample; NaN where none.
 
-    A scan with no stated scale that shows no step from background into tissue, such as a stack of
-    fibres, starts inside the tissue: its surface is 0 everywhere.
+    A scan that shows no step from background into tissue, such as a stack of fibres, starts inside
+    the tissue: its surface is 0 everywhere. With a stated scale, it must also fade with depth.
     """
     columns = 4 if volume.shape[1] >= 128 else 2
     box = (min(columns, volume.shape[0]), columns)
@@ -57,14 +65,19 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Floats:
     # A faint top layer counts where there is clear tissue beneath it.
     clear = max(0.2 * contrast.span, 3 * contrast.noise)
     found = (trace.deep - contrast.floor > clear) & (trace.body - contrast.floor > clear / 3)
-    if volume.levels.db is None and contrast.tissue > 0 and not _steps_up(trace, found, contrast):
+    if (db := volume.levels.db) is None:
+        may_start_inside = contrast.tissue > 0
+    else:
+        may_start_inside = np.median(trace.depth) <= _BAND and _fades(lines, _FADE_DB / db.gain)
+    if may_start_inside and not _steps_up(trace, found, contrast):
         return np.zeros(volume.shape[:2], np.float32)
-    level = (trace.body + trace.peak) / 2
+    level, margin = (trace.body + trace.peak) / 2, _margin(volume)
 
     def refine(rows: slice) -> Floats:
         guide = np.rint(spread(trace.depth, box, rows, volume.shape)).astype(np.int32)
         band = volume.flattened(rows, guide - _BAND, 2 * _BAND + 1)
-        depth = _place_edge(band, guide, contrast.floor, spread(level, box, rows, volume.shape))
+        bright = spread(level, box, rows, volume.shape)
+        depth = _place_edge(band, guide, contrast.floor, bright, margin)
         present = (spread(found, box, rows, volume.shape) > 0.5) & band.any(axis=2)
         return np.where(present, depth.clip(0, volume.shape[2] - 1), np.nan).astype(np.float32)
 
@@ -104,14 +117,34 @@ def _steps_up(trace: _Trace, found: Mask, contrast: Contrast) -> bool:
     return bool(np.median(murk) < 0.3)
 
 
-def _place_edge(band: Bytes, guide: Ints, floor: float, level: Floats) -> Ints:
+def _fades(lines: Bytes, codes: float) -> bool:
+    """Tell whether nearly every A-line is so much darker in its lower half than in its upper."""
+    upper, lower = np.array_split(lines[:: max(1, len(lines) // 16)], 2, axis=2)
+    return bool(np.quantile(np.median(upper, axis=2) - np.median(lower, axis=2), 0.1) > codes)
+
+
+def _margin(volume: CodedVolume) -> Callable[[Floats], Floats]:
+    """Return how many codes below the tissue's level the edge lies, given the whole rise."""
+    if (db := volume.levels.db) is not None:
+        return lambda rise: np.minimum((1 - _RISEN) * rise, _EDGE_DB / db.gain)
+    # An 8-bit file without a scale is a picture made for viewing, which is hardly ever linear.
+    linear = volume.scan.data.dtype != np.uint8 and speckle_grows_with_level(
+        volume.sample.astype(np.float32)
+    )
+    return lambda rise: (1 - (_RISEN_LINEAR if linear else _RISEN)) * rise
+
+
+def _place_edge(
+    band: Bytes, guide: Ints, floor: float, level: Floats, margin: Callable[[Floats], Floats]
+) -> Ints:
     """Return the depths that best part dark samples above from bright ones below."""
     # With depth as the slowest axis, every step below runs over long rows.
     planes = np.moveaxis(band, 2, 0).astype(np.float32, order="C")
     # A dark A-line beside bright ones is judged by its own level.
     own = (planes[2:] + planes[1:-1] + planes[:-2]).max(axis=0) / 3
     rise = np.maximum(np.minimum(level, own) - floor, 1)
-    votes = np.clip((planes - (floor + _RISEN * rise)) / ((1 - _RISEN) * rise), -1, 1)
+    below = margin(rise)
+    votes = np.clip((planes - (floor + rise - below)) / np.minimum(below, rise - below), -1, 1)
     for offset in range(_BAND - int(guide.min())):
         votes[offset, guide + offset < _BAND] = -1
     for z in range(len(votes) - 2, -1, -1):

@@ -11,6 +11,7 @@ from napari_octclf.optics.levels import Linear, to_decibels
 from napari_octclf.optics.volume import CodedVolume
 
 _MIRROR_DB = 15.0
+_STILL_FALLING = 1.2
 
 
 def require_calibration(scan: Scan) -> None:
@@ -54,20 +55,39 @@ def intensities(db: Linear) -> Floats:
 
 
 def noise_floor(volume: CodedVolume, table: Floats) -> float:
-    """Return the mean intensity of the scan's darkest patches, in the unit of ``table``."""
+    """Return the mean intensity of the scan's darkest patches, in the unit of ``table``.
+
+    In a scan that shows no noise above the tissue, the darkest patches may be signal that is still
+    falling. The floor is then the level that it is falling towards.
+    """
     codes = volume.sample
     count, width, depth = codes.shape
     wide, deep = min(width, 64), min(depth, 8)
     cells = codes[:, : width // wide * wide, : depth // deep * deep]
     cells = cells.reshape(count, width // wide, wide, depth // deep, deep)
-    means = table[cells].mean(axis=(2, 4))
+    # A median along depth keeps a patch of air clean of the first samples of tissue.
+    means = np.median(table[cells].mean(axis=2), axis=3)
     # A mosaic has whole A-lines that no tile reaches.
     empty = cells == 0 if volume.levels.has_gaps else ~cells.any(axis=(3, 4), keepdims=True)
-    means = means[np.broadcast_to(empty.mean(axis=(2, 4)) < 0.1, means.shape)]
-    if not means.size:
+    measured = np.broadcast_to(empty.mean(axis=(2, 4)) < 0.1, means.shape)
+    if not measured.any():
         return 0.0
     # The darkest patches are dark partly by chance, so take all that lie near them.
-    return float(np.median(means[means <= 1.3 * np.quantile(means, 0.02)]))
+    y, x, z = np.nonzero(measured & (means <= 1.3 * np.quantile(means[measured], 0.02)))
+    higher, above, just_above, darkest = (
+        means[y, x, np.maximum(z - up, 0)] for up in (10, 5, 3, 0)
+    )
+    if np.mean(just_above > _STILL_FALLING * darkest) < 0.8:
+        return float(np.median(darkest))
+    limit = _limit(*(float(level.mean()) for level in (higher, above, darkest)))
+    # Speckle leaves the limit this uncertain, and too high a floor does the greater harm.
+    return max(limit - 0.07 * float(darkest.mean()), 0.0)
+
+
+def _limit(first: float, second: float, third: float) -> float:
+    """Return the level that an exponential fall through three evenly spaced values tends to."""
+    slowing = first - 2 * second + third
+    return third - (second - third) ** 2 / slowing if slowing > 0 else 0.0
 
 
 def rolloff_db(optics: SystemOptics, path_um: Array) -> Floats:

@@ -28,6 +28,16 @@ def test_the_median_is_the_truth(mu, store, optics):
     assert np.nanmedian(found) == pytest.approx(mu, rel=0.03)
 
 
+@pytest.mark.parametrize(("top", "store"), [(0, np.asarray), (7, np.asarray), (30, exported)])
+def test_clear_tissue_that_shows_hardly_any_noise_is_not_taken_for_it(top, store):
+    # The export clips the air to 0.
+    db = speckled_db(mean_signal(np.full((12, 64), top), top + 140, 2, snr_db=70)) - 35
+    scan = PreparedScan(as_scan(store(db)))
+    assert np.mean(np.abs(scan.surface() - top) <= 1) > 0.95
+    assert scan.tissue().all()
+    assert np.nanmedian(scan.attenuation()) == pytest.approx(2, rel=0.04)
+
+
 def test_a_small_fragment_in_a_large_field_is_not_clipped():
     surface = np.full((64, 128), np.nan)
     surface[30:40, 60:70] = 30

@@ -40,6 +40,16 @@ def test_a_tilted_surface_is_found(mu, snr_db):
     assert share_right(found(mean_signal(TRUTH, DEPTH, mu, snr_db=snr_db)), TRUTH) > 0.96
 
 
+def test_axial_blur_lifts_the_surface_little_however_great_the_contrast():
+    signal = ndimage.gaussian_filter1d(mean_signal(TRUTH, DEPTH, snr_db=55), 1.2)
+    assert share_right(found(signal), TRUTH, 2) > 0.95
+
+
+def test_linear_intensity_needs_no_stated_scale():
+    intensity = 10 ** (speckled_db(mean_signal(TRUTH, DEPTH, 3)) / 10)
+    assert share_right(PreparedScan(as_scan(intensity, scale=None)).surface(), TRUTH) > 0.95
+
+
 def test_a_coverslip_brighter_than_the_tissue_is_passed_over():
     signal = mean_signal(TRUTH + 40, DEPTH)
     signal[..., 45:48] += 1e5
