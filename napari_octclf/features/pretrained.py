@@ -16,7 +16,9 @@ from napari_octclf.core.progress import SILENT, Progress
 
 Backbone = Literal["dinov2-small", "resnet18", "vgg16"]
 
-INSTALL_DEEP = 'pip install "napari-octclf[deep]"'
+INSTALL_DEEP = (
+    'python start.py setup deep (in a napari of your own: pip install "napari-octclf[deep]")'
+)
 FILE_NAME = "model.safetensors"
 
 

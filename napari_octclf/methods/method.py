@@ -9,6 +9,7 @@ from napari_octclf.classifiers.registry import CLASSIFIERS
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.records import Record
 from napari_octclf.features.base import Extractor
+from napari_octclf.features.pretrained import Backbone
 from napari_octclf.features.registry import EXTRACTORS
 from napari_octclf.methods.views import VIEWS, View
 
@@ -70,7 +71,7 @@ class Method(Record):
         return self.extractor.unavailable() or self.classifier.unavailable()
 
     @property
-    def backbones(self) -> list[str]:
+    def backbones(self) -> list[Backbone]:
         """The pretrained networks whose weights this needs."""
         parts = (self.extractor, self.classifier)
         return [name for part in parts if (name := getattr(part, "backbone", None))]

@@ -18,6 +18,7 @@ from napari_octclf.core.files import writing
 from napari_octclf.core.records import Record, content_key
 from napari_octclf.evaluation.figures import Figures
 from napari_octclf.evaluation.heldout import ClassInfo
+from napari_octclf.features.pretrained import Backbone
 from napari_octclf.methods.fitting import Ensemble, Member
 from napari_octclf.methods.frame import Frame
 from napari_octclf.methods.method import Recipe
@@ -93,7 +94,7 @@ class Model:
         return Recipe(name=self.card.name, methods=methods)
 
     @property
-    def backbones(self) -> list[str]:
+    def backbones(self) -> list[Backbone]:
         """The pretrained networks whose weights this needs."""
         return [name for each in self.ensemble.members for name in each.reader.method.backbones]
 

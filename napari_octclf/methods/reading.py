@@ -125,7 +125,7 @@ class Reading:
         rows, columns = self.rows[box[0]] - origin[0], self.columns[box[1]] - origin[1]
         if self.strides == (1, 1):
             return array[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        return array[np.ix_(rows, columns)]
+        return np.asarray(array[np.ix_(rows, columns)])
 
     def tissue(self, bscan: int | None = None, progress: Progress = SILENT) -> Mask:
         """Return the tissue in the plane that is read, in the scan's pixels."""
@@ -135,7 +135,7 @@ class Reading:
         if bscan is None:
             return tissue
         inside = self.depths(bscan) < self.prepared.scan.shape[2]
-        return tissue[bscan] & inside
+        return np.asarray(tissue[bscan] & inside)
 
     def depths(self, bscan: int) -> Ints:
         """Return the z of each (depth, x) of a flattened B-scan."""

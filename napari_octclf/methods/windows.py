@@ -38,7 +38,7 @@ def _lattice(mask: Mask, tops: Ints, lefts: Ints, size: tuple[int, int]) -> Latt
 
 def _spread(counted: Mask, size: int) -> Ints:
     """Return the starts of the fewest windows that span what counts along one axis."""
-    first, last = np.flatnonzero(counted)[[0, -1]]
+    first, last = np.flatnonzero(counted)[[0, -1]].tolist()
     extent = last + 1 - first
     count = max(int(np.ceil(extent / size - 0.25)), 1)
     starts = (
@@ -46,7 +46,7 @@ def _spread(counted: Mask, size: int) -> Ints:
         if count > 1
         else first + (extent - size) / 2
     )
-    return np.clip(np.atleast_1d(starts), 0, len(counted) - size).astype(int)
+    return np.asarray(np.clip(np.atleast_1d(starts), 0, len(counted) - size), int)
 
 
 def cover_region(mask: Mask, nominal: tuple[int, int]) -> tuple[Windows, Ints] | None:
@@ -57,10 +57,10 @@ def cover_region(mask: Mask, nominal: tuple[int, int]) -> tuple[Windows, Ints] |
     size = (min(nominal[0], mask.shape[0]), min(nominal[1], mask.shape[1]))
     if min(size) < MIN_SIDE or not mask.any():
         return None
-    tops, lefts = _spread(mask.any(axis=1), size[0]), _spread(mask.any(axis=0), size[1])
+    tops, lefts = (_spread(np.asarray(mask.any(axis=1 - axis)), size[axis]) for axis in (0, 1))
     lattice = _lattice(mask, tops, lefts, size)
     which = lattice.pixels >= max(lattice.pixels.max() / 2, MIN_PIXELS)
-    if not (count := np.count_nonzero(which)):
+    if not (count := int(np.count_nonzero(which))):
         return None
     kept = np.linspace(0, count - 1, min(count, MAX_PER_REGION)).round().astype(int)
     return lattice.windows(which, nominal).take(kept), lattice.pixels[which][kept]

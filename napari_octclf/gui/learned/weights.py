@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import platformdirs
 from qtpy.QtWidgets import QVBoxLayout, QWidget
@@ -29,7 +29,7 @@ def _declined() -> Path:
 
 
 def _needed(recipe: "Recipe") -> list[Backbone]:
-    return cast(list[Backbone], [name for method in recipe.methods for name in method.backbones])
+    return [name for method in recipe.methods for name in method.backbones]
 
 
 def _missing(backbones: list[Backbone]) -> Backbone | None:
