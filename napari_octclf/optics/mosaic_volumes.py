@@ -45,7 +45,8 @@ def _binned(levels: Floats, bins: Ints) -> Floats:
 
 
 def _bins(shapes: Sequence[tuple[int, ...]], most: tuple[int, ...]) -> Ints:
-    return np.asarray(-(-np.min(shapes, axis=0) // most))
+    """Bins that bring the largest shape down to ``most``, and that the smallest can fill."""
+    return np.asarray(np.minimum(-(-np.max(shapes, axis=0) // most), np.min(shapes, axis=0)))
 
 
 def bodies(tiles: Sequence[Tile], progress: Progress) -> list[Body]:
