@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import napari
 from napari.settings import get_settings
-from qtpy.QtCore import Qt, QTimer
+from qtpy.QtCore import QEvent, Qt, QTimer
 from qtpy.QtWidgets import QDockWidget, QMainWindow, QWidget
 
 from napari_octclf.gui.assemble import furnish
@@ -73,8 +73,16 @@ class DockedWorkspace(Workspace):
             if self._alone:
                 dock.setTitleBarWidget(QWidget())
                 dock.setContentsMargins(0, 0, 0, 0)
+                cast(QWidget, self.window()).installEventFilter(self)
         if not event.spontaneous():
             QTimer.singleShot(0, self._share_window if first else self._arrange)
+
+    def eventFilter(self, _: Any, event: Any) -> bool:
+        """Keep the program's own window open if the user would rather let a job finish."""
+        if event.type() == QEvent.Type.Close and not self.may_leave():
+            event.ignore()
+            return True
+        return False
 
     def hideEvent(self, event: Any) -> None:
         if not event.spontaneous():

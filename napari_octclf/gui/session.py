@@ -8,15 +8,17 @@ from qtpy.QtCore import QObject, Signal
 
 from napari_octclf.core.arrays import Bytes, Floats
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.gui.panes.marks import Mark
 from napari_octclf.gui.tasks import Jobs
 from napari_octclf.jobs.sources import ScanHandle
+from napari_octclf.methods.method import Method, Recipe
+from napari_octclf.methods.presets import AUTO, leading_method
 from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.study.records import ScanRecord
 from napari_octclf.study.state import State
 from napari_octclf.study.study import Study
 
 if TYPE_CHECKING:
-    from napari_octclf.methods.method import Recipe
     from napari_octclf.methods.model import Model
     from napari_octclf.methods.prediction import Prediction
 
@@ -68,6 +70,8 @@ class Session(QObject):
         The model in use, and its prediction for the chosen scan.
     overlay
         The prediction as RGBA in its own plane, while it is on show.
+    areas
+        The outlines of the prediction's ranked areas, in the same plane.
     scores
         How suspicious each scan is, from 0 to 1, by scan id.
     """
@@ -101,6 +105,8 @@ class Session(QObject):
         self.prediction: Value[Prediction | None] = Value(None)
         self.overlay: Value[Bytes | None] = Value(None)
         self.overlay_opacity = Value(0.45)
+        self.overlay_on_slide = Value(False)
+        self.areas: Value[tuple[Mark, ...]] = Value(())
         self.scores: Value[dict[int, float]] = Value({})
         self._stored.connect(self._take_state)
 
@@ -141,6 +147,27 @@ class Session(QObject):
         if self.scan is None:
             raise OctclfError("No scan is chosen. Click one in the list on the left, or add some.")
         return self.scan
+
+    def require_prepared(self) -> PreparedScan:
+        self.require_scan()
+        if self.prepared is None:
+            raise OctclfError("The scan is not open yet. Try again once its picture shows.")
+        return self.prepared
+
+    def require_model(self) -> "Model":
+        if self.model.value is None:
+            raise OctclfError("There is no model yet. Press Train in the Train step.")
+        return self.model.value
+
+    def require_prediction(self) -> "Prediction":
+        if self.prediction.value is None:
+            raise OctclfError("This scan has no prediction yet. Make one in the Predict step.")
+        return self.prediction.value
+
+    @property
+    def method(self) -> Method:
+        """The one method that stands for the chosen recipe, as for the size of a stamp."""
+        return leading_method(self.recipe.value or AUTO)
 
     def _announce(self) -> None:
         # A job may have made the edit. Qt carries the signal over to the GUI thread.

@@ -41,8 +41,9 @@ class StatusStrip(QWidget):
         self._show_job()
 
     def set_hint(self, hint: str) -> None:
-        self._hint = hint
-        self._show_hint()
+        if hint != self._hint:
+            self._hint = hint
+            self._show_hint()
 
     def _show_hint(self) -> None:
         self.text.setText(self._hint)

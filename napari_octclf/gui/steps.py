@@ -1,8 +1,10 @@
 """The panel on the right: one tab for each step of the work, made of sections."""
 
 from bisect import bisect
+from functools import partial
+from typing import cast
 
-from qtpy.QtCore import Qt
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QScrollArea, QTabWidget, QVBoxLayout, QWidget
 
 from napari_octclf.gui.session import Value
@@ -33,6 +35,12 @@ class Steps(QTabWidget):
 
     def _follow(self) -> None:
         self.setCurrentIndex(STEPS.index(self._step.value))
+
+    def reveal(self, widget: QWidget) -> None:
+        """Scroll a widget of the step on show into sight, once it has been laid out."""
+        area = cast(QScrollArea, self.currentWidget())
+        if area.isAncestorOf(widget):
+            QTimer.singleShot(0, partial(area.ensureWidgetVisible, widget))
 
     def add(self, step: str, section: QWidget, order: int, stretch: bool) -> None:
         index = bisect(self._orders[step], order)

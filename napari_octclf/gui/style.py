@@ -8,6 +8,8 @@ QLabel[role="warning"] {
     background: rgba(230, 159, 0, 60); border-left: 3px solid #e69f00; padding: 4px;
 }
 QToolButton[role="fold"], QToolButton[role="fold"]:checked { border: none; background: none; }
+QToolButton[role="close"] { border: none; background: none; padding: 0; font-size: 13pt; }
+QToolButton[role="close"]:hover { color: #0a86cc; }
 QPushButton { padding: 5px 8px; }
 QPushButton[role="class"] { text-align: left; }
 QPushButton:checked { background: #0072b2; color: white; }
@@ -21,6 +23,8 @@ QTabBar::tab:selected { background: rgba(128, 128, 128, 50); border-bottom: 3px 
 QTabWidget::pane, QScrollArea { border: none; }
 QAbstractItemView { selection-background-color: #0072b2; selection-color: white; }
 QAbstractItemView::item:selected { background: #0072b2; color: white; }
+QAbstractItemView::indicator { width: 13px; height: 13px; border: 1px solid gray; }
+QAbstractItemView::indicator:checked { background: #0072b2; image: url("theme_dark:/check.svg"); }
 #notice { background: black; }
 #notice QLabel { background: black; color: white; }
 #glass { background: transparent; }

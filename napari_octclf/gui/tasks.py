@@ -82,7 +82,7 @@ class Jobs(QObject):
             Show no progress bar.
         """
         if key is not None:
-            self.cancel(lambda other: other.key == key)
+            self.cancel_key(key)
         job = Job(title, key, for_scan, quiet)
         if self._closed:
             return job
@@ -110,6 +110,9 @@ class Jobs(QObject):
         """Cancel some jobs, or all of them."""
         for job in filter(which, self.running):
             job.cancel()
+
+    def cancel_key(self, key: str) -> None:
+        self.cancel(lambda job: job.key == key)
 
     def close(self) -> None:
         """Cancel every job and call nothing back, since the widgets may be gone."""
@@ -140,7 +143,8 @@ def _tell(job: Job, callback: Callable[[Any], object] | None, value: object) -> 
 class Follower:
     """Keeps up with a slider or the pointer: one job at a time, then only the newest request."""
 
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, jobs: Jobs, *, for_scan: bool = True, quiet: bool = False) -> None:
+        self._run = partial(jobs.run, on_end=self._advance, for_scan=for_scan, quiet=quiet)
         self._jobs = jobs
         self._job: Job | None = None
         self._next: Callable[[], Job] | None = None
@@ -152,10 +156,8 @@ class Follower:
         on_done: Callable[[T], object],
         on_error: Callable[[Exception], object] | None = None,
     ) -> None:
-        """Run some work for the current scan as soon as the work before it has ended."""
-        self._next = lambda: self._jobs.run(
-            title, work, on_done, on_error=on_error, on_end=self._advance, for_scan=True
-        )
+        """Run some work as soon as the work before it has ended."""
+        self._next = partial(self._run, title, work, on_done, on_error=on_error)
         if self._job is None or self._job.cancelled:
             self._start()
 

@@ -1,11 +1,10 @@
 """Small widgets that every step uses. Text is always shown as typed, never as markup."""
 
 import html
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Sequence
 
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QColor, QIcon, QPixmap
+from qtpy.QtGui import QColor, QIcon, QImage, QPixmap
 from qtpy.QtWidgets import (
     QBoxLayout,
     QComboBox,
@@ -17,10 +16,8 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from napari_octclf.core.arrays import Bytes
 from napari_octclf.gui.errors import guarded
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def label(text: str = "", role: str = "") -> QLabel:
@@ -36,6 +33,12 @@ def label(text: str = "", role: str = "") -> QLabel:
     return widget
 
 
+def set_lines(widget: QLabel, lines: Sequence[str]) -> None:
+    """Show some lines, or hide the label if there are none."""
+    widget.setText("\n".join(lines))
+    widget.setVisible(bool(lines))
+
+
 def tooltip(text: str) -> str:
     """Return a tooltip that shows this text literally."""
     return f"<p style='white-space:pre-wrap'>{html.escape(text)}</p>" if text else ""
@@ -44,6 +47,12 @@ def tooltip(text: str) -> str:
 def literal(text: str) -> str:
     """Return text for a button or menu, where ``&`` would otherwise mark a shortcut."""
     return text.replace("&", "&&")
+
+
+def file_filter(title: str, suffixes: Iterable[str]) -> str:
+    """Return a file dialog's choice between some endings and all files."""
+    patterns = " ".join(f"*{suffix}" for suffix in dict.fromkeys(suffixes))
+    return f"{title} ({patterns});;All files (*)"
 
 
 def counted(number: int, noun: str) -> str:
@@ -79,9 +88,14 @@ def swatch(colour: str) -> QIcon:
     return icon
 
 
-def _box(layout: QBoxLayout, widgets: tuple[QWidget | None, ...]) -> QWidget:
-    box = QWidget()
-    box.setLayout(layout)
+def to_image(picture: Bytes) -> QImage:
+    """Return a copy of an RGB array."""
+    rows, columns, _ = picture.shape
+    pixels = picture.tobytes()
+    return QImage(pixels, columns, rows, 3 * columns, QImage.Format.Format_RGB888).copy()
+
+
+def _fill(layout: QBoxLayout, widgets: tuple[QWidget | None, ...]) -> QBoxLayout:
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(6)
     for widget in widgets:
@@ -89,17 +103,24 @@ def _box(layout: QBoxLayout, widgets: tuple[QWidget | None, ...]) -> QWidget:
             layout.addStretch(1)
         else:
             layout.addWidget(widget)
+    return layout
+
+
+def stack(parent: QWidget, *widgets: QWidget | None) -> QBoxLayout:
+    """Put widgets one above the other in a parent. ``None`` is a space that stretches."""
+    return _fill(QVBoxLayout(parent), widgets)
+
+
+def column(*widgets: QWidget | None) -> QWidget:
+    """Like ``stack``, in a new widget."""
+    stack(box := QWidget(), *widgets)
     return box
 
 
 def row(*widgets: QWidget | None) -> QWidget:
-    """Put widgets side by side. ``None`` is a space that stretches."""
-    return _box(QHBoxLayout(), widgets)
-
-
-def column(*widgets: QWidget | None) -> QWidget:
-    """Put widgets one above the other. ``None`` is a space that stretches."""
-    return _box(QVBoxLayout(), widgets)
+    """Like ``column``, side by side."""
+    _fill(QHBoxLayout(box := QWidget()), widgets)
+    return box
 
 
 class Folded(QWidget):
@@ -114,39 +135,9 @@ class Folded(QWidget):
         self.toggle.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         self.toggle.toggled.connect(self._unfold)
         self._content = content
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.toggle)
-        layout.addWidget(content)
+        stack(self, self.toggle, content)
         self._unfold(False)
 
     def _unfold(self, unfolded: bool) -> None:
         self.toggle.setArrowType(Qt.ArrowType.DownArrow if unfolded else Qt.ArrowType.RightArrow)
         self._content.setVisible(unfolded)
-
-
-class PlotCanvas(QWidget):
-    """A matplotlib figure, on white as in reports. matplotlib loads when it is first used."""
-
-    def __init__(self, height_px: int = 180) -> None:
-        super().__init__()
-        self.setMinimumHeight(height_px)
-        self._figure: Figure | None = None
-        self._layout = QVBoxLayout(self)
-        self._layout.setContentsMargins(0, 0, 0, 0)
-
-    @property
-    def figure(self) -> "Figure":
-        if self._figure is None:
-            from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
-            from matplotlib.figure import Figure
-
-            self._figure = Figure(figsize=(3, 1.8), dpi=80, layout="constrained")
-            self._layout.addWidget(FigureCanvasQTAgg(self._figure))  # type: ignore[no-untyped-call]
-        return self._figure
-
-    def plot(self, draw: Callable[["Figure"], object]) -> None:
-        """Clear the figure, let ``draw`` fill it, and repaint."""
-        self.figure.clear()
-        draw(self.figure)
-        self.figure.canvas.draw_idle()

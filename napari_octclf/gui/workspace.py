@@ -1,6 +1,7 @@
 """The window's layout, and the places where each step adds its parts."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,15 @@ from qtpy.QtWidgets import (
     QSizePolicy,
     QSplitter,
     QStackedWidget,
-    QTabBar,
-    QTabWidget,
     QVBoxLayout,
     QWidget,
 )
 
+from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import Plane
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.errors import guarded, report, reporting
+from napari_octclf.gui.pages import Pages
 from napari_octclf.gui.panes.pane import Pane
 from napari_octclf.gui.panes.tool import Tool
 from napari_octclf.gui.review.view import View
@@ -35,7 +36,6 @@ from napari_octclf.gui.widgets import Folded, button, column, label, literal
 from napari_octclf.study.placement import regions_on_scan
 
 MENUS = ("Study", "Edit", "View", "Tools", "Help")
-PICTURES = "Pictures"
 _PAN_HINT = (
     "Drag to move the picture and scroll to zoom. In a volume, click to keep a B-scan on show."
 )
@@ -73,6 +73,7 @@ class Workspace(QWidget):
         self.steps = Steps(self.session.step)
         self.status = StatusStrip(self.session.jobs)
         self._lay_out()
+        self.show_page = self.pages.show_page
         self.enface, self.bscan = self.add_pane(Pane()), self.add_pane(Pane(), below=True)
         self.setStyleSheet(STYLE)
         self.setAcceptDrops(True)
@@ -81,6 +82,7 @@ class Workspace(QWidget):
         self.session.jobs.failed.connect(self.report)
         self.session.step.changed.connect(self._enter_step)
         self.session.scan_changed.connect(lambda: self.tool.value.reset())
+        self.session.scan_changed.connect(self._hint)
         self.session.study_changed.connect(self._enter_study)
 
     def _lay_out(self) -> None:
@@ -90,22 +92,14 @@ class Workspace(QWidget):
         self.stage = QVBoxLayout()
         self.stage.setContentsMargins(0, 0, 0, 0)
         self.stage.addWidget(self.pictures, 1)
-        self.pages = QTabWidget()
-        self.pages.setTabBar(tabs := QTabBar())
-        self.pages.setTabBarAutoHide(True)
-        tabs.setExpanding(False)
-        tabs.setDrawBase(False)
-        self.pages.addTab(page := QWidget(), PICTURES)
-        self.pages.setTabsClosable(True)
-        self.pages.tabCloseRequested.connect(self.pages.removeTab)
-        for edge in (QTabBar.ButtonPosition.LeftSide, QTabBar.ButtonPosition.RightSide):
-            tabs.setTabButton(0, edge, None)
+        self.pages = Pages(page := QWidget())
         page.setLayout(self.stage)
         self.columns = QSplitter()
         self.columns.addWidget(side := QWidget())
         self.columns.addWidget(self.pages)
         self.columns.addWidget(self.steps)
-        self.columns.setStretchFactor(1, 1)
+        for index, share in enumerate((1, 6, 1)):
+            self.columns.setStretchFactor(index, share)
         self.columns.setSizes([255, 600, 335])
         self.side = QVBoxLayout(side)
         self.side.setContentsMargins(4, 0, 0, 0)
@@ -189,19 +183,17 @@ class Workspace(QWidget):
             self.upper.setSizes([1000] * self.upper.count())
             self.pictures.setSizes([2000, 1000])
 
+    @property
+    def main_pane(self) -> Pane:
+        """The pane of the plane in which the chosen scan's mask and predictions lie."""
+        scan = self.session.scan
+        return self.bscan if scan is not None and scan.plane is Plane.BSCAN else self.enface
+
     def each_pane(self, equip: Callable[[Pane], object]) -> None:
         """Call a function with every pane, including those that are added later."""
         for pane in self.panes:
             equip(pane)
         self.pane_added.connect(equip)
-
-    def show_page(self, title: str, page: QWidget | None = None) -> None:
-        """Show a wide page, such as results, in a tab beside the pictures."""
-        titles = [self.pages.tabText(index) for index in range(self.pages.count())]
-        if literal(title) in titles:
-            self.pages.setCurrentIndex(titles.index(literal(title)))
-        elif page is not None:
-            self.pages.setCurrentIndex(self.pages.addTab(page, literal(title)))
 
     def use_tool(self, tool: Tool | None) -> None:
         """Give the mouse to a tool, or with ``None`` back to the step's resting tool."""
@@ -209,8 +201,11 @@ class Workspace(QWidget):
         self.tool.value.reset()
         for pane in self.panes:
             pane.tool = tool
-        self.status.set_hint(tool.hint or (_PAN_HINT if self.session.study else ""))
         self.tool.set(tool)
+        self._hint()
+
+    def _hint(self) -> None:
+        self.status.set_hint((self.tool.value.hint or _PAN_HINT) if self.session.scan else "")
 
     def set_resting_tool(self, step: str, tool: Tool) -> None:
         """Name the tool that has the mouse when a step is entered."""
@@ -233,11 +228,10 @@ class Workspace(QWidget):
         for pane in self.panes:
             pane.hide_predictions(self.session.step.value == "Label")
         if self.session.step.value != "Train":
-            self.show_page(PICTURES)
+            self.pages.show_pictures()
 
     def _enter_study(self) -> None:
-        while self.pages.count() > 1:
-            self.pages.removeTab(1)
+        self.pages.close_all()
         self.session.step.set("Review")
         self.use_tool(None)
 
@@ -246,7 +240,7 @@ class Workspace(QWidget):
     ) -> None:
         """Move every pane to a scan, and to an outline or point en face or on B-scan ``bscan``."""
         self.session.select_scan(scan_id)
-        self.show_page(PICTURES)
+        self.pages.show_pictures()
         if outline is None:
             return
         inside = outline.representative_point()
@@ -281,6 +275,22 @@ class Workspace(QWidget):
     def say(self, news: str) -> None:
         """Put a line under the panes for a few seconds."""
         self.status.say(news)
+
+    def save_as(self, what: str, name: str, write: Callable[[Path, Progress], object]) -> None:
+        """Ask where to save something, suggesting a file's name, and write it in a job."""
+        suffix = Path(name).suffix
+        if path := dialogs.save_file(
+            self, f"Save {what}", name, f"{suffix[1:].upper()} (*{suffix})"
+        ):
+            self.run(f"Saving {what}", partial(write, path), lambda _: self.say(f"Saved {path}"))
+
+    def may_leave(self) -> bool:
+        """Ask before long work is thrown away by closing its study."""
+        jobs = self.session.jobs.running
+        busy = [job.title for job in jobs if not (job.quiet or job.for_scan or job.cancelled)]
+        return not busy or dialogs.confirm(
+            self, f"This is still under way: {busy[0]}. Stop it?", "Stop and go on"
+        )
 
     def add_remedy(self, kind: type[Exception], text: str, remedy: Callable[[Any], object]) -> None:
         """Offer a button, whose function gets the error, wherever that kind of error is shown."""

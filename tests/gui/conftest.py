@@ -71,6 +71,7 @@ class User:
     def step(self, name):
         bar = self.workspace.steps.tabBar()
         self._click(bar, bar.tabRect(STEPS.index(name)).center())
+        self.wait()
 
     def button(self, text, within=None):
         """Find the one visible button whose text is, or else starts with, this."""

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCheckBox, QSlider, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QSlider, QWidget
 
 from napari_octclf.core.arrays import Bytes
 from napari_octclf.core.scan import plane_shape
@@ -13,7 +13,7 @@ from napari_octclf.gui.align.display import SlideDisplay
 from napari_octclf.gui.panes.canvas import Layer
 from napari_octclf.gui.panes.pane import PICTURE
 from napari_octclf.gui.tasks import Follower
-from napari_octclf.gui.widgets import combo_box, row
+from napari_octclf.gui.widgets import combo_box, row, stack
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.registration.resample import lay_on_scan
 
@@ -43,10 +43,7 @@ class Comparison(QWidget):
         turned = QCheckBox("Turn the slide to match the scan")
         turned.setChecked(True)
         turned.toggled.connect(display.turned.set)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(row(self.mode, self.amount))
-        layout.addWidget(turned)
+        stack(self, row(self.mode, self.amount), turned)
         for signal in (current.changed, self._session.step.changed, self.mode.currentIndexChanged):
             signal.connect(self._request)
         self.amount.valueChanged.connect(self._paint)

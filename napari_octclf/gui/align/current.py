@@ -103,7 +103,7 @@ class CurrentSlide(QObject):
 
     def _open(self) -> None:
         self.slide = self.overview = self.problem = None
-        self._session.jobs.cancel(lambda job: job.key == "open slide")
+        self._session.jobs.cancel_key("open slide")
         if self.record is not None and self._session.study is not None:
             work = partial(_open, self._session.study, self.record)
             self._workspace.run(

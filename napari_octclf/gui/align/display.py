@@ -8,7 +8,7 @@ from qtpy.QtCore import QObject, QRectF
 
 from napari_octclf.core.arrays import Bytes
 from napari_octclf.core.geometry import pixel_box
-from napari_octclf.core.scan import Plane, plane_shape
+from napari_octclf.core.scan import Plane
 from napari_octclf.gui.align.current import CurrentSlide
 from napari_octclf.gui.panes.canvas import Layer
 from napari_octclf.gui.panes.frame import Frame
@@ -17,13 +17,13 @@ from napari_octclf.gui.panes.pane import PICTURE, Pane
 from napari_octclf.gui.session import Value
 from napari_octclf.gui.tasks import Follower
 from napari_octclf.gui.workspace import Workspace
-from napari_octclf.registration.resample import Box, lay_on_slide
 from napari_octclf.registration.transform import Transform
 from napari_octclf.study.placement import carry
 from napari_octclf.study.records import SlideRecord
 
 DETAIL = f"{PICTURE} detail"
 _MOST_DETAIL_PX = 3000
+_DARKEST_GLASS = 200
 
 
 class SlideDisplay(QObject):
@@ -38,14 +38,11 @@ class SlideDisplay(QObject):
         self.pane = workspace.add_pane(Pane())
         self.turned, self.placing = Value(True), Value(False)
         self._leader: Pane | None = None
-        self._details, self._overlays = Follower(self._session.jobs), Follower(self._session.jobs)
+        self._details = Follower(self._session.jobs)
         self._asked: object = None
-        self._overlay: tuple[Bytes, Box] | None = None
         for signal in (current.changed, self.turned.changed, self.placing.changed):
             signal.connect(self._show)
         self.pane.view_changed.connect(self._sharpen)
-        self._session.overlay.changed.connect(self._carry_overlay)
-        self._session.overlay_opacity.changed.connect(self._paint_overlay)
 
     def _link(self) -> tuple[Transform, Frame] | None:
         alignment, scan = self._current.alignment, self._session.scan
@@ -72,7 +69,6 @@ class SlideDisplay(QObject):
         edge = [Mark(carry(link[1].outline, link[0].to_slide), "#808080", width=1)] if link else []
         pane.put("edge of the scan", marks=edge)
         self._show_picture()
-        self._carry_overlay()
 
     def _title(self) -> str:
         """The file's name stays out, since it may name the patient and snapshots show this."""
@@ -88,6 +84,7 @@ class SlideDisplay(QObject):
             self._asked = None
             self._details.cancel()
             self.pane.put(DETAIL)
+            self.pane.set_background(_surround(overview))
             self.pane.put(PICTURE, None if overview is None else Layer(overview))
         remedy = problem and self._workspace.remedy_for(problem)
         self.pane.set_message(
@@ -118,35 +115,14 @@ class SlideDisplay(QObject):
                 lambda error: pane.set_message(str(error)),
             )
 
-    def _carry_overlay(self) -> None:
-        session, record, alignment = self._session, self._current.record, self._current.alignment
-        overlay, scan = session.overlay.value, session.scan
-        if (
-            overlay is None
-            or scan is None
-            or record is None
-            or alignment is None
-            or alignment.transform is None
-            or not alignment.usable
-            or alignment.plane is not (scan.plane or Plane.ENFACE)
-        ):
-            self._overlays.cancel()
-            self._take_overlay(None)
-            return
-        shapes = (plane_shape(scan.shape, alignment.plane), record.shape)
-        carrying = partial(lay_on_slide, overlay, alignment.transform, *shapes)
-        self._overlays.request("Painting the slide", lambda _: carrying(), self._take_overlay)
 
-    def _take_overlay(self, overlay: tuple[Bytes, Box] | None) -> None:
-        self._overlay = overlay
-        self._paint_overlay()
-
-    def _paint_overlay(self) -> None:
-        layer = None
-        if self._overlay is not None and all(s.stop > s.start for s in self._overlay[1]):
-            picture, box = self._overlay
-            layer = Layer(picture, opacity=self._session.overlay_opacity.value, box=box)
-        self.pane.put("prediction", layer, prediction=True)
+def _surround(overview: Bytes | None) -> str:
+    """Return the colour of a slide's bare glass, so that its turned corners do not stand out."""
+    if overview is None:
+        return "black"
+    rim = np.concatenate([overview[0], overview[-1], overview[:, 0], overview[:, -1]])
+    glass = np.median(rim, axis=0).astype(np.uint8)
+    return f"#{glass.tobytes().hex()}" if glass.min() >= _DARKEST_GLASS else "black"
 
 
 def _frame(record: SlideRecord, turned: tuple[Transform, Frame] | None) -> Frame:

@@ -4,6 +4,7 @@ from napari_octclf.gui.align.compare import Comparison
 from napari_octclf.gui.align.current import CurrentSlide
 from napari_octclf.gui.align.display import SlideDisplay
 from napari_octclf.gui.align.landmarks import LandmarkPanel
+from napari_octclf.gui.align.painting import SlidePainting
 from napari_octclf.gui.align.panel import AlignPanel
 from napari_octclf.gui.align.regions import RegionActions
 from napari_octclf.gui.workspace import Workspace
@@ -12,6 +13,7 @@ from napari_octclf.gui.workspace import Workspace
 def install(workspace: Workspace) -> None:
     current = CurrentSlide(workspace)
     display = SlideDisplay(workspace, current)
+    SlidePainting(workspace.session, current, display.pane)
     panel, regions = AlignPanel(workspace, current), RegionActions(workspace, current)
     workspace.add_section("Align", panel, order=0)
     sections = [

@@ -2,7 +2,7 @@
 
 import numpy as np
 import shapely
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.scan import plane_pixel_um
@@ -14,7 +14,7 @@ from napari_octclf.gui.panes.marks import Mark
 from napari_octclf.gui.panes.pane import Pane
 from napari_octclf.gui.panes.tool import Tool
 from napari_octclf.gui.session import Value
-from napari_octclf.gui.widgets import button, combo_box, label, row
+from napari_octclf.gui.widgets import button, combo_box, label, row, stack
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.jobs.align_edits import Pair, landmark_choice, landmark_fit, set_landmarks
 from napari_octclf.registration.landmarks import Choice, LandmarkFit
@@ -129,11 +129,12 @@ class LandmarkPanel(QWidget):
         self.kind.activated.connect(guarded(self, self._refit))
         self._clear = button("Clear", lambda: self.store([], "Clear the landmarks"))
         self._report = label()
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(workspace.tool_button("Place landmarks", self.tool))
-        layout.addWidget(options := row(self.kind, self._clear))
-        layout.addWidget(self._report)
+        stack(
+            self,
+            workspace.tool_button("Place landmarks", self.tool),
+            options := row(self.kind, self._clear),
+            self._report,
+        )
         self.kind.setSizePolicy(options.sizePolicy())
         current.changed.connect(self._follow)
         workspace.tool.changed.connect(lambda: display.placing.set(self._placing))

@@ -4,14 +4,23 @@ import re
 from functools import partial
 from pathlib import Path
 
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.align.current import CurrentSlide
 from napari_octclf.gui.errors import guarded
-from napari_octclf.gui.widgets import button, column, combo_box, label, row
+from napari_octclf.gui.widgets import (
+    button,
+    column,
+    combo_box,
+    counted,
+    file_filter,
+    label,
+    row,
+    stack,
+)
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.io.slides import SLIDE_SUFFIXES
 from napari_octclf.jobs.align_edits import add_slide, alignment_for, stored_like
@@ -19,7 +28,7 @@ from napari_octclf.jobs.align_wording import describe_alignment
 from napari_octclf.study.records import Alignment, SlideRecord
 from napari_octclf.study.study import Study
 
-_FILTER = f"Slides and photographs ({' '.join(f'*{s}' for s in SLIDE_SUFFIXES)});;All files (*)"
+_FILTER = file_filter("Slides and photographs", SLIDE_SUFFIXES)
 _FINEST_UM, _COARSEST_UM = 0.01, 1000.0
 
 
@@ -56,10 +65,7 @@ class AlignPanel(QWidget):
             row(self._size, another, button("Remove", self._remove)),
             *(self.plane, self._automatic, self._verdict, self._warning, self._accept),
         )
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self._empty)
-        layout.addWidget(self._filled)
+        stack(self, self._empty, self._filled)
         current.changed.connect(self._follow)
         self._follow()
 
@@ -116,7 +122,7 @@ class AlignPanel(QWidget):
     def _remove(self) -> None:
         record, _ = self._current.require()
         count = len(self._session.state.drawn_on_slide(record.id))
-        regions = f" and the {count} regions drawn on it" if count else ""
+        regions = f" and the {counted(count, 'region')} drawn on it" if count else ""
         question = f"Remove {record.name}{regions} from the study? The file itself stays."
         if dialogs.confirm(self, question, "Remove"):
             with self._session.require_study().edit("Remove a slide") as edit:

@@ -3,26 +3,23 @@
 from functools import partial
 from pathlib import Path
 
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
-from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.geometry import whole_plane
 from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import Plane, plane_pixel_um
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.align.current import CurrentSlide
 from napari_octclf.gui.panes.frame import Frame
-from napari_octclf.gui.widgets import button, row
+from napari_octclf.gui.widgets import button, counted, file_filter, row, stack
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.io.annotations.read import PARSERS, AnnotationFile, read_annotation_file
 from napari_octclf.jobs.exchange import ImportedRegions, export_regions, import_regions
 from napari_octclf.jobs.fill import fill_region, placed_region
-from napari_octclf.methods.method import Recipe
-from napari_octclf.methods.presets import leading_method
 from napari_octclf.methods.reading import window_shape
 from napari_octclf.study.records import Region
 
-_FILTER = f"QuPath, ImageScope or ImageJ regions ({' '.join(f'*{suffix}' for suffix in PARSERS)})"
+_FILTER = file_filter("QuPath, ImageScope or ImageJ regions", PARSERS)
 _LEAVE_OUT = "(leave them out)"
 _UNNAMED = "Unclassified"
 
@@ -32,30 +29,26 @@ class RegionActions(QWidget):
         super().__init__()
         self._workspace, self._session, self._current = workspace, workspace.session, current
         tip = "Replace the selected region by windows of pure tissue that do not overlap"
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(
+        stack(
+            self,
             row(
                 button("Fill with windows", self.fill, tip=tip),
                 button("Import…", self.import_file, tip="From QuPath, ImageScope or ImageJ"),
                 button("Export…", self.export_file, tip="As GeoJSON on the slide, for QuPath"),
-            )
+            ),
         )
 
     def fill(self) -> None:
         """Replace the selected region by windows of the chosen method."""
         session, scan = self._session, self._session.require_scan()
-        if session.prepared is None:
-            raise OctclfError("The scan is not open yet. Try again once it shows.")
         placed = placed_region(session.state, scan.id, session.region.value)
-        method = leading_method(session.recipe.value or Recipe(name="auto"))
-        window = window_shape(method, plane_pixel_um(scan.description, placed.plane))
-        study, prepared = session.require_study(), session.prepared
+        window = window_shape(session.method, plane_pixel_um(scan.description, placed.plane))
+        study, prepared = session.require_study(), session.require_prepared()
         work = partial(fill_region, study, prepared, scan.id, placed.region.id, window)
         self._workspace.run("Filling the region", work, self._filled, for_scan=True)
 
     def _filled(self, windows: list[Region]) -> None:
-        count = f"{len(windows)} window{'s' * (len(windows) != 1)}"
+        count = counted(len(windows), "window")
         self._workspace.say(f"Replaced the region by {count}. Ctrl+Z takes it back.")
 
     def import_file(self, path: Path | None = None) -> None:
@@ -104,16 +97,11 @@ class RegionActions(QWidget):
         notes, alignment = list(result.notes), self._current.alignment
         if frame.plane is Plane.SLIDE and not (alignment and alignment.usable):
             notes.append("They reach the scan once the slide is aligned, under Align.")
-        added = f"Imported {result.added} region{'s' * (result.added != 1)}."
+        added = f"Imported {counted(result.added, 'region')}."
         self._workspace.say(" ".join([added, *notes]))
 
     def export_file(self) -> None:
         record, _ = self._current.require()
         name = Path(record.name).with_suffix(".geojson").name
-        if path := dialogs.save_file(self, "Export regions", name, "GeoJSON (*.geojson)"):
-            state = self._session.state
-            self._workspace.run(
-                "Exporting the regions",
-                lambda _: export_regions(state, record.id, path),
-                lambda count: self._workspace.say(f"Wrote {count} regions to {path.name}."),
-            )
+        write = partial(export_regions, self._session.state, record.id)
+        self._workspace.save_as("the regions", name, lambda path, _: write(path))

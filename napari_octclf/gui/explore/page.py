@@ -1,7 +1,6 @@
 """The Features page: the table of windows, the feature explorer and the scale study."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from qtpy.QtWidgets import QTabWidget, QVBoxLayout, QWidget
@@ -115,24 +114,24 @@ class FeaturePage(QWidget):
         sheet, draw = found.pca_sheet(), partial(plots.plot_pca, found=found)
         panel = Panel(self._workspace, "pca", _PCA_HINT, sheet, draw)
 
-        def nearest(event: Any) -> int | None:
-            if event.inaxes is None:
+        def nearest(point: tuple[float, float]) -> int | None:
+            if (figure := panel.canvas.figure) is None:
                 return None
-            gaps = event.inaxes.transData.transform(found.components) - (event.x, event.y)
-            distances = np.hypot(*gaps.T) / event.canvas.device_pixel_ratio
+            gaps = figure.axes[0].transData.transform(found.components) - point
+            distances = np.hypot(*gaps.T) / panel.devicePixelRatioF()
             return int(distances.argmin()) if distances.min() <= _REACH_PX else None
 
-        def point_at(event: Any) -> None:
-            region = nearest(event)
+        def point_at(point: tuple[float, float]) -> None:
+            region = nearest(point)
             about = () if region is None else sheet.leading[region][:3]
             panel.hint.setText(", ".join(map(str, about)) or _PCA_HINT)
 
-        def click(event: Any) -> None:
-            if (region := nearest(event)) is not None:
+        def click(point: tuple[float, float]) -> None:
+            if (region := nearest(point)) is not None:
                 self._open(found, region)
 
-        panel.canvas.figure.canvas.mpl_connect("motion_notify_event", point_at)
-        panel.canvas.figure.canvas.mpl_connect("button_release_event", click)
+        panel.canvas.hovered.connect(point_at)
+        panel.canvas.clicked.connect(click)
         return panel
 
     def _open(self, found: Exploration, region: int) -> None:

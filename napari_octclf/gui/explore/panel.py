@@ -1,21 +1,15 @@
 """One tab of the Features page: a plot, a table or both, with the buttons that export them."""
 
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
-from matplotlib.figure import Figure
-from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
-from napari_octclf.gui import dialogs
+from napari_octclf.gui.plot import Drawing, PlotCanvas
 from napari_octclf.gui.tables import Column, Table
-from napari_octclf.gui.widgets import PlotCanvas, button, label, row
+from napari_octclf.gui.widgets import button, label, row
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.jobs.explore import Sheet
 from napari_octclf.jobs.plots.features import save_plot
-
-Drawing = Callable[[Figure], object]
 
 
 def sheet_view(sheet: Sheet) -> Table[int]:
@@ -42,7 +36,7 @@ def sheet_view(sheet: Sheet) -> Table[int]:
 
 
 class Panel(QWidget):
-    """``name`` suggests the exported files' names. The plot is drawn when it is first seen."""
+    """``name`` suggests the exported files' names."""
 
     def __init__(
         self,
@@ -55,14 +49,16 @@ class Panel(QWidget):
     ) -> None:
         super().__init__()
         self._workspace, self._name, self._draw = workspace, name, draw
-        self._drawn = False
-        self.canvas, self.hint = PlotCanvas(240), label(hint, "hint")
+        self.canvas, self.hint = PlotCanvas(workspace.session.jobs, 240), label(hint, "hint")
         layout = QVBoxLayout(self)
-        exports = [button("Table as CSV…", partial(self._export, "CSV", sheet.write))]
+        exports = [button("Table as CSV…", partial(self._export_table, sheet))]
         if draw is not None:
             layout.addWidget(self.canvas, 2)
+            self.canvas.plot(draw)
             for kind in ("PNG", "SVG"):
-                exports.append(button(f"Plot as {kind}…", partial(self._export, kind, self._save)))
+                exports.append(
+                    button(f"Plot as {kind}…", partial(self._export_plot, f".{kind.lower()}"))
+                )
         if below is not None:
             layout.addWidget(below, 1)
         layout.addWidget(self.hint)
@@ -70,24 +66,14 @@ class Panel(QWidget):
 
     def plot(self, draw: Drawing) -> None:
         """Show another plot."""
-        self._draw, self._drawn = draw, True
+        self._draw = draw
         self.canvas.plot(draw)
 
-    def showEvent(self, event: QShowEvent | None) -> None:
-        super().showEvent(event)
-        if self._draw is not None and not self._drawn:
-            self.plot(self._draw)
-
-    def _save(self, path: Path) -> None:
-        if self._draw is not None:
-            save_plot(path, self._draw)
-
-    def _export(self, kind: str, write: Callable[[Path], None]) -> None:
-        suffix = f".{kind.lower()}"
-        name, files = self._name + suffix, f"{kind} (*{suffix})"
-        if path := dialogs.save_file(self, f"Export as {kind}", name, files):
-            self._workspace.run(
-                "Exporting",
-                lambda _: write(path),
-                lambda _: self._workspace.say(f"Saved {path.name}."),
+    def _export_plot(self, suffix: str) -> None:
+        if (draw := self._draw) is not None:
+            self._workspace.save_as(
+                "the plot", self._name + suffix, lambda path, _: save_plot(path, draw)
             )
+
+    def _export_table(self, sheet: Sheet) -> None:
+        self._workspace.save_as("the table", f"{self._name}.csv", lambda path, _: sheet.write(path))

@@ -4,17 +4,16 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.progress import Progress
 from napari_octclf.features.base import Extractor
 from napari_octclf.gui.forms import RecordForm
 from napari_octclf.gui.train.choices import chosen
 from napari_octclf.gui.train.hooks import hooks
-from napari_octclf.gui.widgets import button, label
+from napari_octclf.gui.widgets import button, label, stack
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.methods.method import Method, Recipe
-from napari_octclf.methods.presets import AUTO, leading_method
 
 if TYPE_CHECKING:
     from napari_octclf.gui.explore.page import FeaturePage
@@ -28,7 +27,7 @@ class FeatureSection(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._workspace, self._session = workspace, workspace.session
-        self._method = leading_method(AUTO)
+        self._method = self._session.method
         self._busy = False
         self.page: FeaturePage | None = None
         self.form: RecordForm[Extractor] = RecordForm(self._method.extractor)
@@ -41,10 +40,7 @@ class FeatureSection(QWidget):
                 tip="Validate again with A-lines left out, and see which features change.",
             ),
         )
-        self._layout = QVBoxLayout(self)
-        self._layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (self._about, self.form, *self._buttons):
-            self._layout.addWidget(widget)
+        self._layout = stack(self, self._about, self.form, *self._buttons)
         self._session.recipe.changed.connect(self._follow_method)
         self._session.state_changed.connect(self._refresh)
         self._session.study_changed.connect(self._forget)
@@ -114,7 +110,7 @@ class FeatureSection(QWidget):
             self.page = None
 
     def _follow_method(self) -> None:
-        method = leading_method(self._session.recipe.value or AUTO)
+        method = self._session.method
         if method.extractor != self._method.extractor:
             old, self.form = self.form, RecordForm(method.extractor)
             self._layout.replaceWidget(old, self.form)

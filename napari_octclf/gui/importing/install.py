@@ -9,7 +9,7 @@ from napari_octclf.gui import dialogs
 from napari_octclf.gui.errors import reporting
 from napari_octclf.gui.importing.adding import add_files
 from napari_octclf.gui.importing.editing import edit_scan
-from napari_octclf.gui.widgets import button, row
+from napari_octclf.gui.widgets import button, file_filter, row
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.io.formats.registry import SCAN_SUFFIXES
 from napari_octclf.io.slides import SLIDE_SUFFIXES
@@ -29,6 +29,11 @@ def install(workspace: Workspace) -> None:
     files = button("Add scans…", lambda: _choose_files(workspace), tip=tip)
     folder = button("Add a folder…", lambda: _choose_folder(workspace), tip=tip)
     workspace.add_section("Study", row(files, folder), order=90)
+    tip = "Its patient, axes, spacing, refractive index and intensity scale"
+    describing = button("Describe this scan…", lambda: _describe(workspace), tip=tip)
+    workspace.add_section("Review", describing, order=5)
+    session = workspace.session
+    session.scan_changed.connect(lambda: describing.setEnabled(session.scan is not None))
     add = workspace.add_action
     add("Study", "Add scans…", lambda: _choose_files(workspace))
     add("Study", "Add a folder…", lambda: _choose_folder(workspace))
@@ -43,14 +48,8 @@ def install(workspace: Workspace) -> None:
     )
 
 
-def _filter(title: str, suffixes: Sequence[str]) -> str:
-    return (
-        f"{title} ({' '.join(f'*{suffix}' for suffix in dict.fromkeys(suffixes))});;All files (*)"
-    )
-
-
 def _choose_files(workspace: Workspace) -> None:
-    filters = _filter(
+    filters = file_filter(
         "Scans, slides and manifests", (*SCAN_SUFFIXES, *SLIDE_SUFFIXES, *TABLE_SUFFIXES)
     )
     add_files(workspace, dialogs.open_files(workspace, "Choose scans", filters))
@@ -62,7 +61,9 @@ def _choose_folder(workspace: Workspace) -> None:
 
 
 def _choose_manifest(workspace: Workspace) -> None:
-    if path := dialogs.open_file(workspace, "Choose a manifest", _filter("Tables", TABLE_SUFFIXES)):
+    if path := dialogs.open_file(
+        workspace, "Choose a manifest", file_filter("Tables", TABLE_SUFFIXES)
+    ):
         add_files(workspace, [path])
 
 

@@ -13,23 +13,24 @@ from napari_octclf.core.description import ScanDescription
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.scan import Plane, plane_pixel_um, plane_shape
 from napari_octclf.gui.importing.form import DescriptionForm
-from napari_octclf.gui.widgets import column, label
+from napari_octclf.gui.widgets import column, label, to_image
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.jobs.importing_preview import Preview, preview_file
 
 _TITLES = {Plane.ENFACE: "En face", Plane.BSCAN: "B-scan, depth downwards"}
 # However wrong a spacing is, the picture stays in sight.
 _MAX_ASPECT = 12.0
+_JOB = "preview of a file"
 
 
 def _stretched(values: Array, linear: bool) -> Bytes:
     if values.ndim == 3:
-        return np.ascontiguousarray(values)
+        return values
     if linear:
         values = np.log(np.maximum(values, (values.max() if values.max() > 0 else 1) * 1e-6))
     low, high = np.percentile(values, (1, 99.8))
     grey = (np.clip((values - low) / ((high - low) or 1), 0, 1) * 255).astype(np.uint8)
-    return np.ascontiguousarray(np.dstack([grey] * 3))
+    return np.dstack([grey] * 3)
 
 
 class Thumbnail(QWidget):
@@ -41,9 +42,7 @@ class Thumbnail(QWidget):
         self.setMinimumSize(120, 130)
 
     def show_picture(self, rgb: Bytes, aspect: float) -> None:
-        rows, columns, _ = rgb.shape
-        pixels = rgb.tobytes()
-        self.image = QImage(pixels, columns, rows, 3 * columns, QImage.Format.Format_RGB888).copy()
+        self.image = to_image(rgb)
         self.aspect = float(np.clip(aspect, 1 / _MAX_ASPECT, _MAX_ASPECT))
         self.update()
 
@@ -96,7 +95,7 @@ class DescribedFile(QWidget):
         self._follow()
 
     def stop(self) -> None:
-        self._workspace.session.jobs.cancel(lambda job: job.key == "preview")
+        self._workspace.session.jobs.cancel_key(_JOB)
 
     def _follow(self) -> None:
         try:
@@ -112,7 +111,7 @@ class DescribedFile(QWidget):
                 "Reading the file",
                 lambda progress: preview_file(path, reading, progress),
                 self._arrived,
-                key="preview",
+                key=_JOB,
                 quiet=True,
             )
         self._draw(stated)

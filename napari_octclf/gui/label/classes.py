@@ -10,13 +10,12 @@ from qtpy.QtWidgets import (
     QMenu,
     QPushButton,
     QSizePolicy,
-    QVBoxLayout,
     QWidget,
 )
 
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.errors import guarded
-from napari_octclf.gui.widgets import button, counted, label, literal, row, swatch, tooltip
+from napari_octclf.gui.widgets import button, counted, label, literal, row, stack, swatch, tooltip
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.study.records import TissueClass
 from napari_octclf.study.state import State
@@ -72,11 +71,9 @@ class ClassPanel(QWidget):
         self._session, self._on_pick = workspace.session, on_pick
         self.rows: list[ClassRow] = []
         self._first = label("Add a class for each diagnosis, such as Healthy or HGS.", "hint")
-        self._layout = QVBoxLayout(self)
-        self._layout.setContentsMargins(0, 0, 0, 0)
+        heading = row(label("Class", "heading"), None, button("Add class…", self.add))
+        self._layout = stack(self, heading, self._first)
         self._layout.setSpacing(3)
-        self._layout.addWidget(row(label("Class", "heading"), None, button("Add class…", self.add)))
-        self._layout.addWidget(self._first)
         self._session.state_changed.connect(self._follow_state)
         self._session.tissue.changed.connect(self._follow_choice)
 

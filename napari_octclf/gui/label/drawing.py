@@ -11,8 +11,7 @@ from napari_octclf.gui.panes.marks import Mark
 from napari_octclf.gui.panes.pane import Pane
 from napari_octclf.gui.panes.tool import Tool
 from napari_octclf.gui.workspace import Workspace
-from napari_octclf.methods.method import Method, Recipe
-from napari_octclf.methods.presets import leading_method
+from napari_octclf.methods.method import Method
 from napari_octclf.methods.reading import window_shape
 from napari_octclf.study.placement import carry
 
@@ -58,10 +57,6 @@ class _Drawing(Tool):
 class Stamp(_Drawing):
     hint = "Click the tissue to label one window of the chosen class. Ctrl+Z takes it back."
 
-    def method(self) -> Method:
-        """The method whose window the stamp has."""
-        return leading_method(self._session.recipe.value or Recipe(name="auto"))
-
     def _outline(self, pane: Pane, point: Point | None) -> shapely.Geometry | None:
         if point is None or not (pane.frame and pane.layers and pane.frame.holds(point)):
             return None
@@ -69,8 +64,10 @@ class Stamp(_Drawing):
             # On an aligned slide it is the scan's window, so that it is square where it is read.
             x, y = pane.to_scan(np.array([point]))[0]
             if pane.scan_frame.holds((x, y)):
-                return carry(stamp_at(pane.scan_frame, (x, y), self.method()), pane.from_scan)
-        return stamp_at(pane.frame, point, self.method())
+                return carry(
+                    stamp_at(pane.scan_frame, (x, y), self._session.method), pane.from_scan
+                )
+        return stamp_at(pane.frame, point, self._session.method)
 
     def hover(self, pane: Pane, point: Point | None) -> None:
         outline = self._outline(pane, point) if self._session.tissue.value else None

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from functools import partial
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QCheckBox, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QWidget
 
 from napari_octclf.core.scan import Plane
 from napari_octclf.gui.label.outlines import on_scan
 from napari_octclf.gui.tables import Column, Table
-from napari_octclf.gui.widgets import counted, label, row
+from napari_octclf.gui.widgets import counted, label, row, stack
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.jobs.region_checks import Finding, check_scan, check_study
 from napari_octclf.study.placement import PlacedRegion, area_mm2
@@ -36,11 +36,8 @@ class RegionTable(QWidget):
             tip=lambda r: f"{self._patient(r)}: {self._tissue(r).name}\n{self._note(r)}".strip(),
         )
         self.table.setMinimumHeight(120)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(row(label("Regions", "heading"), None, self.everywhere))
-        layout.addWidget(self.warning)
-        layout.addWidget(self.table, 1)
+        heading = row(label("Regions", "heading"), None, self.everywhere)
+        stack(self, heading, self.warning, self.table).setStretchFactor(self.table, 1)
         session = self._session
         self.everywhere.toggled.connect(self._change_scope)
         session.study_changed.connect(self._enter_study)
@@ -83,7 +80,7 @@ class RegionTable(QWidget):
         self.everywhere.setChecked(False)
 
     def _change_scope(self, everywhere: bool) -> None:
-        self._session.jobs.cancel(lambda job: job.key == "check study")
+        self._session.jobs.cancel_key("check study")
         if everywhere and (study := self._session.study) is not None:
             take = partial(self._take, [*study.state.regions])
             work = partial(check_study, study)

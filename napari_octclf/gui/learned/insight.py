@@ -1,30 +1,26 @@
 """Looking inside the model in use: what drove its call, and its textons."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
-from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
-from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
-from napari_octclf.core.scan import Plane
-from napari_octclf.gui.errors import reporting
 from napari_octclf.gui.panes.canvas import Layer
 from napari_octclf.gui.panes.frame import Point
 from napari_octclf.gui.panes.keys import ColourBar
 from napari_octclf.gui.panes.pane import Pane
 from napari_octclf.gui.panes.tool import Tool
+from napari_octclf.gui.plot import PlotCanvas
 from napari_octclf.gui.train.hooks import hooks
-from napari_octclf.gui.widgets import PlotCanvas, button, combo_box, label, row, swatch
+from napari_octclf.gui.widgets import button, combo_box, label, row, stack, swatch
 from napari_octclf.gui.workspace import Workspace
 
 if TYPE_CHECKING:
     from napari_octclf.evaluation.heldout import ClassInfo
     from napari_octclf.jobs.explain import Explanation
     from napari_octclf.jobs.textons import TextonMap
-    from napari_octclf.methods.model import Model
-    from napari_octclf.optics.prepared import PreparedScan
 
 ITEM = "insight"
 _COLORMAP = "coolwarm"
@@ -34,13 +30,12 @@ _ROW_PX = 62
 class _Asker(Tool):
     hint = "Click the tissue to see what drove the call there."
 
-    def __init__(self, insight: "Insight") -> None:
-        self._insight = insight
+    def __init__(self, workspace: Workspace, explain: Callable[[Point], None]) -> None:
+        self._workspace, self._explain = workspace, explain
 
     def click(self, pane: Pane, point: Point) -> None:
-        if pane is self._insight.pane:
-            with reporting(pane):
-                self._insight.explain(point)
+        if pane is self._workspace.main_pane:
+            self._explain(point)
 
 
 class Insight(QWidget):
@@ -52,28 +47,19 @@ class Insight(QWidget):
         self._explanation: Explanation | None = None
         self._classes: tuple[ClassInfo, ...] = ()
         self._overlay_opacity: float | None = None
-        spot = workspace.tool_button("Explain a spot", _Asker(self))
+        spot = workspace.tool_button("Explain a spot", _Asker(workspace, self.explain))
         whole = button("Explain all", self.explain, tip="This can take some minutes.")
         self._textons = button("Show textons", self.show_textons, tip="At the depth on show.")
         self._clear = button("Back to the overlay", self.clear)
-        self.choice, self._text, self.plot = combo_box(), label(role="hint"), PlotCanvas()
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
+        self.choice, self._text = combo_box(), label(role="hint")
+        self.plot = PlotCanvas(self._session.jobs)
         self._results = (self.choice, self._text, self.plot, self._clear)
-        for widget in (row(spot, whole), self._textons, *self._results):
-            layout.addWidget(widget)
+        stack(self, row(spot, whole), self._textons, *self._results)
         self.choice.activated.connect(self._draw_influence)
         self._session.model.changed.connect(self._take_model)
         self._session.prepared_changed.connect(self.clear)
         self._session.prediction.changed.connect(self.clear)
         self._take_model()
-
-    @property
-    def pane(self) -> Pane:
-        """The pane of the plane that a model paints."""
-        scan = self._session.scan
-        single = scan is not None and scan.plane is Plane.BSCAN
-        return self._workspace.bscan if single else self._workspace.enface
 
     def _take_model(self) -> None:
         model = self._session.model.value
@@ -87,7 +73,7 @@ class Insight(QWidget):
 
     def clear(self) -> None:
         """Take the map away, and bring back the prediction's overlay."""
-        self._session.jobs.cancel(lambda job: job.key == ITEM)
+        self._session.jobs.cancel_key(ITEM)
         self._explanation = None
         for pane in (self._workspace.enface, self._workspace.bscan):
             pane.put(ITEM)
@@ -97,16 +83,9 @@ class Insight(QWidget):
             self._session.overlay_opacity.set(self._overlay_opacity)
         self._overlay_opacity = None
 
-    def _subject(self) -> tuple["Model", "PreparedScan"]:
-        self._session.require_scan()
-        model, prepared = self._session.model.value, self._session.prepared
-        if model is None or prepared is None:
-            raise OctclfError("The scan is not open yet. Try again once it is on show.")
-        return model, prepared
-
     def explain(self, point: Point | None = None) -> None:
         """Explain the window around a point, or all of the tissue."""
-        model, prepared = self._subject()
+        model, prepared = self._session.require_model(), self._session.require_prepared()
 
         def work(progress: Progress) -> "Explanation":
             from napari_octclf.jobs.explain import explain
@@ -147,7 +126,8 @@ class Insight(QWidget):
 
     def show_textons(self) -> None:
         """Map the textons at the depth on show, beside each class's histogram."""
-        (model, prepared), depth_px = self._subject(), self._session.depth_px.value
+        model, prepared = self._session.require_model(), self._session.require_prepared()
+        depth_px = self._session.depth_px.value
 
         def work(progress: Progress) -> "TextonMap":
             from napari_octclf.jobs.textons import texton_map
@@ -176,14 +156,8 @@ class Insight(QWidget):
     def _show(self, layer: Layer, key: ColourBar, text: str) -> None:
         self._overlay_opacity = self._session.overlay_opacity.value or self._overlay_opacity
         self._session.overlay_opacity.set(0.0)
-        self.pane.put(ITEM, layer, key=key, prediction=True)
+        self._workspace.main_pane.put(ITEM, layer, key=key, prediction=True)
         self._text.setText(text)
         self._text.show()
         self._clear.show()
-        # The results lie low in the step, so bring them into sight once they are laid out.
-        QTimer.singleShot(0, self._scroll_to_results)
-
-    def _scroll_to_results(self) -> None:
-        for area in self._workspace.steps.findChildren(QScrollArea):
-            if area.isAncestorOf(self):
-                area.ensureWidgetVisible(self._clear)
+        self._workspace.steps.reveal(self._clear)

@@ -4,11 +4,12 @@ import time
 from typing import TYPE_CHECKING
 
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
+from napari_octclf.gui.plot import PlotCanvas
 from napari_octclf.gui.tasks import Job
 from napari_octclf.gui.train.hooks import hooks
-from napari_octclf.gui.widgets import PlotCanvas, label
+from napari_octclf.gui.widgets import counted, label, stack
 from napari_octclf.gui.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -24,8 +25,7 @@ def time_left(seconds: float) -> str:
     if seconds < 55:
         return f"About {max(round(seconds, -1), 10):.0f} seconds left"
     if seconds < 5400:
-        minutes = round(seconds / 60)
-        return f"About {minutes} minute{'s' * (minutes > 1)} left"
+        return f"About {counted(round(seconds / 60), 'minute')} left"
     return f"About {seconds / 3600:.1f} hours left"
 
 
@@ -40,11 +40,8 @@ class LossCurves(QWidget):
         self._job: Job | None = None
         # The time and the job's fraction at the first loss: what came before went at another pace.
         self._start = (0.0, 0.0)
-        self._text, self.plot = label(role="hint"), PlotCanvas(170)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self._text)
-        layout.addWidget(self.plot)
+        self._text, self.plot = label(role="hint"), PlotCanvas(self._jobs, 170)
+        stack(self, self._text, self.plot)
         self._timer = QTimer(self)
         self._timer.setSingleShot(True)
         self._timer.timeout.connect(self._draw)
@@ -74,7 +71,7 @@ class LossCurves(QWidget):
             return
         from napari_octclf.jobs.plots.learned import plot_losses
 
-        runs = list(self._runs.values())
+        runs = [list(run) for run in self._runs.values()]
         self.plot.plot(lambda figure: plot_losses(figure, runs[-_RUNS_SHOWN:]))
         self._text.setText(f"Network {len(runs)}, epoch {runs[-1][-1].epoch}. {self._outlook()}")
         self.show()

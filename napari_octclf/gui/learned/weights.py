@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import platformdirs
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.progress import Progress
 from napari_octclf.features import pretrained
 from napari_octclf.features.pretrained import PUBLISHED, Backbone
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.train.hooks import hooks
-from napari_octclf.gui.widgets import button, label, row
+from napari_octclf.gui.widgets import button, label, row, stack
 from napari_octclf.gui.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -56,12 +56,9 @@ class WeightsOffer(QWidget):
         self._offered: Backbone = _FOR_AUTO
         self._text = label(role="hint")
         self._decline = button("No thanks", self._never_again)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self._text)
         download = button("Download", lambda: self._download(self._offered))
         folder = button("From a folder…", self._take_folder, tip="For a computer that is offline.")
-        layout.addWidget(row(download, folder, self._decline))
+        stack(self, self._text, row(download, folder, self._decline))
         workspace.session.recipe.changed.connect(self._look)
         hooks(workspace).checks.append(self._check)
         workspace.add_remedy(

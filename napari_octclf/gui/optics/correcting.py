@@ -3,12 +3,11 @@
 import numpy as np
 import shapely
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QSlider, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QSlider, QWidget
 
 from napari_octclf.core.arrays import Bytes
 from napari_octclf.core.corrections import BrushStroke, SurfacePoint
 from napari_octclf.core.progress import Progress
-from napari_octclf.core.scan import Plane
 from napari_octclf.gui.panes.canvas import Layer
 from napari_octclf.gui.panes.frame import Point
 from napari_octclf.gui.panes.marks import Mark
@@ -16,7 +15,7 @@ from napari_octclf.gui.panes.pane import Pane
 from napari_octclf.gui.panes.tool import Tool
 from napari_octclf.gui.session import Session
 from napari_octclf.gui.tasks import Follower
-from napari_octclf.gui.widgets import button, label, row
+from napari_octclf.gui.widgets import button, label, row, stack
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.optics.prepared import PreparedScan
 
@@ -27,12 +26,6 @@ def _correct(session: Session, action: str, **changes: object) -> None:
     scan = session.require_scan()
     with session.require_study().edit(action) as edit:
         edit.put(scan.but(corrections=scan.corrections.but(**changes)))
-
-
-def _mask_pane(workspace: Workspace) -> Pane:
-    """Return the pane that shows the plane of the scan's tissue mask."""
-    scan = workspace.session.scan
-    return workspace.bscan if scan and scan.plane is Plane.BSCAN else workspace.enface
 
 
 class SurfaceTool(Tool):
@@ -78,7 +71,7 @@ class BrushTool(Tool):
         pane.put("brush", marks=marks)
 
     def hover(self, pane: Pane, point: Point | None) -> None:
-        if pane is _mask_pane(self._workspace):
+        if pane is self._workspace.main_pane:
             self._outline(pane, [] if point is None else [point])
 
     def click(self, pane: Pane, point: Point) -> None:
@@ -86,7 +79,7 @@ class BrushTool(Tool):
             self.drop(pane, point)
 
     def grab(self, pane: Pane, point: Point) -> bool:
-        self._points = [point] if pane is _mask_pane(self._workspace) else []
+        self._points = [point] if pane is self._workspace.main_pane else []
         return bool(self._points)
 
     def drag(self, pane: Pane, point: Point) -> None:
@@ -133,11 +126,12 @@ class CorrectionPanel(QWidget):
             workspace.tool_button("Paint tissue", BrushTool(workspace, self.brush_size, True)),
             workspace.tool_button("Erase tissue", BrushTool(workspace, self.brush_size, False)),
         )
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(row(self._surface, self._forget))
-        layout.addWidget(self._brushes)
-        layout.addWidget(row(label("Brush size"), self.brush_size))
+        stack(
+            self,
+            row(self._surface, self._forget),
+            self._brushes,
+            row(label("Brush size"), self.brush_size),
+        )
         for signal in (self._session.state_changed, self._session.scan_changed):
             signal.connect(self._enable)
         for signal in (self._session.prepared_changed, workspace.tool.changed):
@@ -171,7 +165,7 @@ class CorrectionPanel(QWidget):
             pane.put("surface points", marks=[Mark(dot, _POINT_COLOUR) for dot in dots])
 
     def _show_mask(self) -> None:
-        pane, prepared = _mask_pane(self._workspace), self._session.prepared
+        pane, prepared = self._workspace.main_pane, self._session.prepared
         if prepared is None or not isinstance(self._workspace.tool.value, BrushTool):
             self._follower.cancel()
             pane.put("tissue mask")

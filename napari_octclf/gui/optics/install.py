@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from napari_octclf.core.errors import OctclfError
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.optics.correcting import CorrectionPanel
 from napari_octclf.gui.optics.profile import ProfilePanel
@@ -20,9 +19,7 @@ def install(workspace: Workspace) -> None:
     workspace.add_section("Review", scattering, "Scattering settings", folded=True, order=30)
 
     def save_maps() -> None:
-        workspace.session.require_scan()
-        if (prepared := workspace.session.prepared) is None:
-            raise OctclfError("The scan is not open yet. Wait for its picture, then try again.")
+        prepared = workspace.session.require_prepared()
         settings = scattering.settings.value
         if (folder := dialogs.open_folder(workspace, "Choose a folder for the maps")) is not None:
             folder /= f"{Path(prepared.scan.name).stem} maps"

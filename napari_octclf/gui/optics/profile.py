@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import shapely
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.arrays import Floats
 from napari_octclf.core.errors import OctclfError
@@ -19,7 +19,7 @@ from napari_octclf.gui.optics.scattering import DEPTH_VIEW, MAP_VIEW
 from napari_octclf.gui.panes.marks import Mark, depth_line
 from napari_octclf.gui.session import Value
 from napari_octclf.gui.tasks import Follower
-from napari_octclf.gui.widgets import label
+from napari_octclf.gui.widgets import label, set_lines, stack
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.optics.attenuation import AttenuationSettings
 from napari_octclf.optics.prepared import PreparedScan
@@ -91,10 +91,7 @@ class _CaptionedPlot(QWidget):
         self._workspace, self._follower = workspace, Follower(workspace.session.jobs)
         self._subject: object = None
         self.caption, self.canvas = label(), ChartView(135)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.caption)
-        layout.addWidget(self.canvas)
+        stack(self, self.caption, self.canvas)
         self.hide()
 
     def request(self, work: "partial[_Plot]") -> None:
@@ -128,10 +125,7 @@ class ProfilePanel(QWidget):
         self._workspace, self._session, self._settings = workspace, workspace.session, settings
         self.findings = label(role="warning")
         self.aline, self.histogram = _CaptionedPlot(workspace), _CaptionedPlot(workspace)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (self.findings, self.aline, self.histogram):
-            layout.addWidget(widget)
+        stack(self, self.findings, self.aline, self.histogram)
         self.findings.hide()
         self._timer = QTimer(self)
         self._timer.setSingleShot(True)
@@ -161,16 +155,12 @@ class ProfilePanel(QWidget):
             self._workspace.run(
                 "Finding the tissue",
                 lambda progress: prepared.findings(progress=progress),
-                self._tell,
+                partial(set_lines, self.findings),
                 key="findings",
                 for_scan=True,
                 quiet=True,
             )
             self._wait()
-
-    def _tell(self, findings: tuple[str, ...]) -> None:
-        self.findings.setText("\n".join(findings))
-        self.findings.setVisible(bool(findings))
 
     def _update(self) -> None:
         session, settings = self._session, self._settings.value

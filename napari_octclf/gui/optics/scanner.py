@@ -143,7 +143,7 @@ class OpticsDialog(QDialog):
         self.accept()
 
     def _stop(self) -> None:
-        self._workspace.session.jobs.cancel(lambda job: job.key == "mirror series")
+        self._workspace.session.jobs.cancel_key("mirror series")
 
 
 def _same_scanner(one: ScanRecord, other: ScanRecord) -> bool:

@@ -1,6 +1,6 @@
 """The two scattering views and their settings."""
 
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.arrays import Floats
 from napari_octclf.core.progress import Progress
@@ -10,7 +10,7 @@ from napari_octclf.gui.forms import RecordForm
 from napari_octclf.gui.optics.scanner import OpticsDialog, optics_text
 from napari_octclf.gui.review.view import View
 from napari_octclf.gui.session import Value
-from napari_octclf.gui.widgets import button, label
+from napari_octclf.gui.widgets import button, label, stack
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.optics.attenuation import AttenuationSettings
 from napari_octclf.optics.prepared import PreparedScan
@@ -35,12 +35,13 @@ class ScatteringPanel(QWidget):
         self.form = RecordForm(self.settings.value)
         self.form.changed.connect(guarded(self, self._take_settings))
         self._optics = label()
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.form)
-        layout.addWidget(label("These change the views, not the trained methods.", "hint"))
-        layout.addWidget(self._optics)
-        layout.addWidget(button("Roll-off and focus…", self._ask_optics))
+        stack(
+            self,
+            self.form,
+            label("These change the views, not the trained methods.", "hint"),
+            self._optics,
+            button("Roll-off and focus…", self._ask_optics),
+        )
         for signal in (self._session.state_changed, self._session.scan_changed):
             signal.connect(self._describe)
         self._add_views()

@@ -63,6 +63,11 @@ class Canvas:
     def __init__(self) -> None:
         self.viewer, self.widget = new_viewer()
         self._sources: dict[Image, Array] = {}
+        self._background = "black"
+
+    def set_background(self, colour: str) -> None:
+        if colour != self._background:
+            self.viewer.canvas.background_color_override = self._background = colour
 
     def _add_spare(self, colour: bool) -> Image:
         blank = np.zeros((8, 8, 4) if colour else (8, 8), np.uint8)

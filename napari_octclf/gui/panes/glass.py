@@ -35,11 +35,11 @@ class Glass(QWidget):
 
     def mousePressEvent(self, event: Any) -> None:
         if self._pane.frame is not None:
-            self._pressed = self._last = QPointF(event.pos())
+            self._pressed = self._last = event.position()
             self._gesture = "click"
 
     def mouseMoveEvent(self, event: Any) -> None:
-        pane, here = self._pane, QPointF(event.pos())
+        pane, here = self._pane, event.position()
         if pane.frame is None:
             return
         with reporting(self):
@@ -65,7 +65,7 @@ class Glass(QWidget):
             return
         with reporting(self):
             if self._gesture == "drag":
-                pane.tool.drop(pane, pane.to_pixels(QPointF(event.pos())))
+                pane.tool.drop(pane, pane.to_pixels(event.position()))
             elif self._gesture == "click" and event.button() == Qt.MouseButton.LeftButton:
                 pane.clicked.emit(pane.to_pixels(pressed))
                 pane.tool.click(pane, pane.to_pixels(pressed))
@@ -75,7 +75,7 @@ class Glass(QWidget):
     def mouseDoubleClickEvent(self, event: Any) -> None:
         if self._pane.frame is not None and event.button() == Qt.MouseButton.LeftButton:
             with reporting(self):
-                self._pane.tool.double_click(self._pane, self._pane.to_pixels(QPointF(event.pos())))
+                self._pane.tool.double_click(self._pane, self._pane.to_pixels(event.position()))
 
     def leaveEvent(self, _: Any) -> None:
         self._pane.hovered.emit(None)

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 from napari.utils.colormaps import ensure_colormap
 from qtpy.QtCore import QPointF, QRectF, Qt
-from qtpy.QtGui import QColor, QLinearGradient, QPainter, QTransform
+from qtpy.QtGui import QBrush, QColor, QLinearGradient, QPainter, QTransform
 
 from napari_octclf.gui.panes.frame import Frame, length_text
-from napari_octclf.gui.panes.marks import paint_tag, tag_width
+from napari_octclf.gui.panes.marks import SHADE, paint_tag, tag_width
 
 _MARGIN_PX = 6
-_PLATE = QColor(0, 0, 0, 165)
+_CLEAR = QColor(0, 0, 0, 0)
 _SIMULATED = QColor("#b34700")
 
-# (colour, meaning) pairs.
+STRIPED = "striped"
+# (colour, meaning) pairs. A colour may be ``STRIPED``, or empty for a line of words alone.
 Legend = Sequence[tuple[str, str]]
 
 
@@ -49,13 +50,24 @@ def paint_keys(painter: QPainter, area: QRectF, keys: Sequence[Legend | ColourBa
             bottom -= 2 * line
             _paint_colour_bar(painter, QPointF(_MARGIN_PX, bottom), key)
         else:
-            for colour, text in reversed(key):
-                bottom -= line
-                painter.fillRect(QRectF(_MARGIN_PX, bottom, line, line), _PLATE)
-                box = QRectF(_MARGIN_PX + 3, bottom + 2, line - 4, line - 4)
-                painter.fillRect(box, QColor(colour))
-                paint_tag(painter, QPointF(_MARGIN_PX + line, bottom), text)
+            bottom -= len(key) * line
+            _paint_legend(painter, QPointF(_MARGIN_PX, bottom), key)
         bottom -= 4
+
+
+def _paint_legend(painter: QPainter, corner: QPointF, legend: Legend) -> None:
+    line = painter.fontMetrics().height()
+    width = max(tag_width(painter, text) + line * bool(colour) for colour, text in legend)
+    painter.fillRect(QRectF(corner.x(), corner.y(), width, line * len(legend)), SHADE)
+    for place, (colour, text) in enumerate(legend):
+        top = corner.y() + place * line
+        box = QRectF(corner.x() + 3, top + 2, line - 4, line - 4)
+        if colour == STRIPED:
+            painter.fillRect(box, QColor("white"))
+            painter.fillRect(box, QBrush(QColor("black"), Qt.BrushStyle.BDiagPattern))
+        elif colour:
+            painter.fillRect(box, QColor(colour))
+        paint_tag(painter, QPointF(corner.x() + line * bool(colour), top), text, _CLEAR)
 
 
 def _paint_colour_bar(painter: QPainter, corner: QPointF, bar: ColourBar) -> None:
@@ -88,7 +100,7 @@ def scale_bar(frame: Frame, to_screen: QTransform, longest_px: float) -> tuple[f
 def paint_scale_bar(painter: QPainter, area: QRectF, frame: Frame, to_screen: QTransform) -> None:
     width, text = scale_bar(frame, to_screen, 110.0)
     right, bottom = area.right() - _MARGIN_PX, area.bottom() - _MARGIN_PX
-    painter.fillRect(QRectF(right - width - 2, bottom - 7, width + 2, 7), QColor("black"))
-    painter.fillRect(QRectF(right - width - 1, bottom - 5, width, 3), QColor("white"))
-    top = bottom - 7 - painter.fontMetrics().height()
-    paint_tag(painter, QPointF(right - tag_width(painter, text), top), text)
+    line, across = painter.fontMetrics().height(), max(width + 8, tag_width(painter, text))
+    painter.fillRect(QRectF(right - across, bottom - 7 - line, across, line + 7), SHADE)
+    painter.fillRect(QRectF(right - width - 4, bottom - 6, width, 3), QColor("white"))
+    paint_tag(painter, QPointF(right - tag_width(painter, text), bottom - 7 - line), text, _CLEAR)

@@ -10,7 +10,7 @@ from qtpy.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF, QTransfo
 
 from napari_octclf.core.arrays import Floats
 
-_SHADE = QColor(0, 0, 0, 165)
+SHADE = QColor(0, 0, 0, 165)
 _DOT_RADIUS_PX = 4.0
 
 
@@ -72,7 +72,7 @@ def paint_mark(painter: QPainter, mark: Mark, to_screen: QTransform) -> None:
         painter.fillPath(path, inside)
     if mark.width >= 2:
         # A dark edge keeps an outline visible on tissue of its own colour.
-        painter.strokePath(path, QPen(_SHADE, mark.width + 2))
+        painter.strokePath(path, QPen(SHADE, mark.width + 2))
     style = Qt.PenStyle.DashLine if mark.dashed else Qt.PenStyle.SolidLine
     painter.strokePath(path, QPen(colour, mark.width, style))
     if mark.text and shapely.get_dimensions(mark.geometry) == 1:
@@ -82,14 +82,19 @@ def paint_mark(painter: QPainter, mark: Mark, to_screen: QTransform) -> None:
         # The outline's own point that is nearest to the screen's top left.
         slope = (to_screen.m11() + to_screen.m12(), to_screen.m21() + to_screen.m22())
         corner = QPointF(*corners[np.argmin(corners @ slope)].tolist())
-        paint_tag(painter, to_screen.map(corner) + QPointF(2, 2), mark.text)
+        at = to_screen.map(corner) + QPointF(2, 2)
+        # The pane's title has the top line.
+        below_title = painter.fontMetrics().height() + 8
+        if 0 <= at.y() < below_title:
+            at.setY(below_title)
+        paint_tag(painter, at, mark.text)
 
 
 def tag_width(painter: QPainter, text: str) -> float:
     return float(painter.fontMetrics().horizontalAdvance(text) + 8)
 
 
-def paint_tag(painter: QPainter, corner: QPointF, text: str, colour: QColor = _SHADE) -> None:
+def paint_tag(painter: QPainter, corner: QPointF, text: str, colour: QColor = SHADE) -> None:
     """Write white text on a plate, so that it reads on any picture."""
     plate = QRectF(corner.x(), corner.y(), tag_width(painter, text), painter.fontMetrics().height())
     painter.fillRect(plate, colour)

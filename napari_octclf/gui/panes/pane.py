@@ -67,6 +67,7 @@ class Pane(QWidget):
         self.canvas: Canvas | None = None
         self._items: dict[str, _Item] = {}
         self._hide_predictions = False
+        self._background = "black"
         self._leader: Pane | None = None
         self.glass = Glass(self)
         self.glass.setParent(self)
@@ -94,6 +95,10 @@ class Pane(QWidget):
     def set_title(self, title: str) -> None:
         self.title = title
         self.glass.update()
+
+    def set_background(self, colour: str) -> None:
+        """Choose the colour around the pictures that are put from now on."""
+        self._background = colour
 
     def set_message(
         self, message: str, remedy: tuple[str, Callable[[], object]] | None = None
@@ -184,6 +189,7 @@ class Pane(QWidget):
         canvas = self._make_canvas()
         count, size = len(canvas.viewer.layers), canvas.widget.size()
         canvas.widget.setGeometry(self.rect())
+        canvas.set_background(self._background)
         canvas.show([*self.layers.values()], self.frame.shape, self.frame.square_matrix)
         if count != len(canvas.viewer.layers) or size != self.size():
             # napari moves its camera when it is resized or given its first layer.

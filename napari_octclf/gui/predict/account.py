@@ -19,10 +19,15 @@ def account(model: "Model | None", state: State) -> str:
     kind = "simulated region" if card.simulated else "region"
     lines = [f"Model: {card.name}, trained on {counted(sum(card.regions), kind)}."]
     if card.figures is None or card.figures.per_region.auc is None:
-        lines.append("It had not been validated when it was trained.")
+        lines.append("It has not been validated, so how often it errs is unknown.")
     else:
         lines.append(f"AUC on unseen patients: {decimal(card.figures.per_region.auc)}.")
-    own = any(model.has_seen(scan.identity) for scan in state.scans.values())
-    if own and card.stamp != state.stamp:
-        lines.append("Stale: labels have changed since. Train again to use them.")
+    if is_stale(model, state):
+        lines.append("Stale: labels have changed since.")
     return " ".join(lines)
+
+
+def is_stale(model: "Model", state: State) -> bool:
+    """Whether a model learnt from this study, and from other labels than it now has."""
+    own = any(model.has_seen(scan.identity) for scan in state.scans.values())
+    return own and model.card.stamp != state.stamp

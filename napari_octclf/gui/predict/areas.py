@@ -2,23 +2,23 @@
 
 from typing import TYPE_CHECKING
 
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.core.scan import Plane
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.panes.marks import Mark
 from napari_octclf.gui.predict.similar import SimilarRegions
 from napari_octclf.gui.tables import Column, Table
-from napari_octclf.gui.widgets import button, column, label, row
+from napari_octclf.gui.widgets import button, column, label, literal, row, stack
 from napari_octclf.gui.workspace import Workspace
-from napari_octclf.study.placement import carry
 
 if TYPE_CHECKING:
     from napari_octclf.evaluation.heldout import ClassInfo
     from napari_octclf.jobs.areas import SuspiciousArea
+    from napari_octclf.jobs.similar import Match
 
 ITEM = "suspicious area"
+_ROWS = 4
 
 
 def _size(area: "SuspiciousArea") -> str:
@@ -26,7 +26,7 @@ def _size(area: "SuspiciousArea") -> str:
 
 
 class AreaList(QWidget):
-    """``place`` is the number of the area on show, if there is one."""
+    """``place`` is the number of the area on show, if any. ``back`` is for the step to place."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
@@ -41,25 +41,25 @@ class AreaList(QWidget):
                 + ("" if area.called else " This one stayed below the model's threshold.")
             ),
         )
-        self.table.setFixedHeight(5 * (self.fontMetrics().height() + 9))
         self.table.chosen.connect(lambda area: self._go(self.table.rows.index(area)))
         self.empty = label(
             "Nothing suspicious was found. Any striped tissue was not judged.", "hint"
         )
-        self.similar = SimilarRegions(workspace)
+        self.similar = SimilarRegions(workspace, self._open_match)
+        self.back = button("", self._go_back)
+        # The scan and the area that the user left in order to see a similar region.
+        self._left: tuple[int, int | None] | None = None
+        self._session.scan_changed.connect(self.back.hide)
         self.verdict = row(
             button("Accept", self._accept, tip="Store this area as a region of this class."),
             button("Correct…", self._correct, tip="Store this area as a region of another class."),
         )
         steps = row(
             button("Previous", lambda: self.step(-1), tip="Shift+N"),
-            button("Next", lambda: self.step(1), tip="N"),
+            button("Next", lambda: self.step(1), tip="N", primary=True),
         )
         self.listing = column(self.table, steps, self.verdict, self.similar)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.empty)
-        layout.addWidget(self.listing)
+        stack(self, self.empty, self.listing)
         self.show_areas([])
 
     def _class_of(self, area: "SuspiciousArea") -> "ClassInfo":
@@ -76,7 +76,11 @@ class AreaList(QWidget):
         self.table.set_rows(areas)
         self.listing.setVisible(bool(areas))
         self.empty.setVisible(not areas)
-        self._go(None)
+        self.table.setFixedHeight((min(len(areas), _ROWS) + 1) * (self.fontMetrics().height() + 9))
+        place, scan = None, self._session.scan
+        if areas and scan is not None and self._left is not None and self._left[0] == scan.id:
+            (_, place), self._left = self._left, None
+        self._go(place if place is not None and place < len(areas) else None)
 
     def step(self, by: int) -> None:
         """Move every pane to the next area, or the previous one."""
@@ -90,17 +94,33 @@ class AreaList(QWidget):
         self.table.mark(lambda each: each is area)
         self.verdict.setEnabled(area is not None)
         self.similar.show_like(area and area.outline)
-        for pane in self._workspace.panes:
+        self._session.areas.set(
+            tuple(self._outline(each, each is area) for each in self.table.rows)
+        )
+        for pane in (self._workspace.enface, self._workspace.bscan):
             pane.put(ITEM)
         if area is None or (scan := self._session.scan) is None:
             return
         self._workspace.go_to(scan.id, area.outline)
-        pane = self._workspace.bscan if scan.plane is Plane.BSCAN else self._workspace.enface
-        pane.put(ITEM, marks=[Mark(area.outline, dashed=True)], prediction=True)
-        for slide in self._workspace.panes:
-            if slide.from_scan is not None and slide.scan_frame == pane.frame:
-                marks = [Mark(carry(area.outline, slide.from_scan), "#000000", dashed=True)]
-                slide.put(ITEM, marks=marks, prediction=True)
+        self._workspace.main_pane.put(
+            ITEM, marks=[Mark(area.outline, dashed=True)], prediction=True
+        )
+
+    def _outline(self, area: "SuspiciousArea", chosen: bool) -> Mark:
+        colour, width = self._class_of(area).colour, 4 if chosen else 2
+        return Mark(area.outline, colour, self._name(area), width=width, dashed=not area.called)
+
+    def _open_match(self, match: "Match") -> None:
+        """Go to a similar region, and offer the way back."""
+        session, scan = self._session, self._session.require_scan()
+        self._left = (scan.id, self.place)
+        self.back.setText(literal(f"Back to {session.state.patient_of(scan).name}"))
+        self._workspace.go_to_region(match.row.region.id, match.row.scan.id)
+        self.back.show()
+
+    def _go_back(self) -> None:
+        if self._left is not None and self._left[0] in self._session.state.scans:
+            self._workspace.go_to(self._left[0])
 
     def _chosen(self) -> "SuspiciousArea":
         if self.place is None:
@@ -108,7 +128,7 @@ class AreaList(QWidget):
         return self.table.rows[self.place]
 
     def _accept(self) -> None:
-        members = self._session.model.value.card.members[self._chosen().label]
+        members = self._session.require_model().card.members[self._chosen().label]
         if len(members) == 1:
             self._adopt(members[0])
         else:
@@ -116,7 +136,8 @@ class AreaList(QWidget):
 
     def _correct(self) -> None:
         names = [tissue.name for tissue in self._session.state.classes.values()]
-        known = [name for members in self._session.model.value.card.members for name in members]
+        card = self._session.require_model().card
+        known = [name for members in card.members for name in members]
         choices = list(dict.fromkeys([*known, *names]))
         self._adopt(dialogs.ask_choice(self, "What is this area really?", choices))
 

@@ -1,13 +1,10 @@
 """Saving the prediction that is on show."""
 
-from collections.abc import Callable
-from pathlib import Path
-
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.gui import dialogs
-from napari_octclf.gui.widgets import button
+from napari_octclf.gui.widgets import button, stack
 from napari_octclf.gui.workspace import Workspace
 
 
@@ -15,11 +12,12 @@ class Exports(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._workspace, self._session = workspace, workspace.session
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(button("Specimen report…", self._report, tip="HTML or PDF."))
-        layout.addWidget(button("GeoJSON for QuPath…", self._qupath, tip="In slide pixels."))
-        layout.addWidget(button("OME-TIFF…", self._ome_tiff, tip="Probabilities and calls."))
+        stack(
+            self,
+            button("Specimen report…", self._report, tip="HTML or PDF."),
+            button("GeoJSON for QuPath…", self._qupath, tip="In slide pixels."),
+            button("OME-TIFF…", self._ome_tiff, tip="Probabilities and calls."),
+        )
 
     def _report(self) -> None:
         from napari_octclf.gui.train.export import export_specimen_report
@@ -29,7 +27,7 @@ class Exports(QWidget):
     def _qupath(self) -> None:
         from napari_octclf.jobs.prediction_files import slide_alignments, write_qupath
 
-        state, prediction = self._session.state, self._session.prediction.value
+        state, prediction = self._session.state, self._session.require_prediction()
         found = slide_alignments(state, self._session.require_scan().id, prediction)
         slides = {f"{n}. {state.slides[a.slide_id].name}": a for n, a in enumerate(found, 1)}
         if not slides:
@@ -42,21 +40,16 @@ class Exports(QWidget):
             name = dialogs.ask_choice(self, "For which slide?", list(slides))
         if name is not None:
             alignment = slides[name]
-            self._save("geojson", lambda path: write_qupath(path, prediction, alignment))
+            self._workspace.save_as(
+                "the prediction",
+                "Prediction.geojson",
+                lambda path, _: write_qupath(path, prediction, alignment),
+            )
 
     def _ome_tiff(self) -> None:
         from napari_octclf.jobs.prediction_files import write_ome_tiff
 
-        prediction = self._session.prediction.value
-        self._save("ome.tif", lambda path: write_ome_tiff(path, prediction))
-
-    def _save(self, ending: str, write: Callable[[Path], None]) -> None:
-        path = dialogs.save_file(
-            self, "Save the prediction", f"Prediction.{ending}", f"(*.{ending})"
+        prediction = self._session.require_prediction()
+        self._workspace.save_as(
+            "the prediction", "Prediction.ome.tif", lambda path, _: write_ome_tiff(path, prediction)
         )
-        if path is not None:
-            self._workspace.run(
-                "Saving the prediction",
-                lambda _: write(path),
-                lambda _: self._workspace.say(f"Saved {path.name}."),
-            )

@@ -14,6 +14,7 @@ def install(workspace: Workspace) -> None:
     # The overlay's choices must follow a new model before a prediction is recalled for it.
     overlay = OverlayControls(workspace)
     controls = PredictControls(workspace, areas)
+    workspace.add_section("Predict", areas.back, order=0).hide()
     workspace.add_section("Predict", controls, order=10)
     shown = [
         workspace.add_section("Predict", overlay, order=20),

@@ -1,18 +1,20 @@
 """The prediction on the panes, and the controls for how it shows."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QSlider, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QSlider, QWidget
 
 from napari_octclf.core.arrays import Bytes, Floats
 from napari_octclf.core.progress import Progress
-from napari_octclf.core.scan import Plane
 from napari_octclf.gui.panes.canvas import Layer
-from napari_octclf.gui.panes.keys import ColourBar, Legend
+from napari_octclf.gui.panes.frame import Point
+from napari_octclf.gui.panes.keys import STRIPED, ColourBar, Legend
+from napari_octclf.gui.panes.pane import Pane
 from napari_octclf.gui.tasks import Follower
-from napari_octclf.gui.widgets import combo_box, label, row
+from napari_octclf.gui.widgets import combo_box, label, row, stack
 from napari_octclf.gui.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -24,13 +26,40 @@ _CLASSES, _SUSPICION, _NOTHING = "classes", "suspicion", "nothing"
 _BAND_UM = 500
 
 
+def _shares(prediction: "Prediction") -> Legend:
+    """List each class, and no call, with its share of the tissue."""
+    counts = list(prediction.pixel_counts().values())
+    entries = [*((info.colour, info.name) for info in prediction.classes), (STRIPED, "No call")]
+    return [
+        (colour, f"{name}  {_percent(count / sum(counts))}" if count else name)
+        for (colour, name), count in zip(entries, counts, strict=True)
+    ]
+
+
+def _percent(share: float) -> str:
+    return "<1%" if share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def verdict_at(prediction: "Prediction", point: Point) -> str:
+    """Say what the model makes of one pixel."""
+    from napari_octclf.methods.prediction import NO_CALL, NO_TISSUE
+
+    row, column = np.clip(np.round(point[::-1]), 0, np.subtract(prediction.calls.shape, 1))
+    at = int(row), int(column)
+    if (call := prediction.calls[at]) in (NO_CALL, NO_TISSUE):
+        return "no call" if call == NO_CALL else "no tissue"
+    chances = prediction.probabilities[:, *at].clip(max=0.99)
+    likeliest = [index for index in np.argsort(-chances)[:2] if chances[index] >= 0.05]
+    return ", ".join(f"{prediction.classes[i].name} {chances[i]:.0%}" for i in likeliest)
+
+
 def _render(prediction: "Prediction", choice: str | int) -> tuple[Bytes, Legend | ColourBar]:
     from napari_octclf.jobs import overlays
 
     caveats = ["seen in training"] * prediction.seen + ["simulated"] * prediction.simulated
     if choice == _CLASSES:
-        warning = [("#000000", f"Model: {', '.join(caveats)}")] * bool(caveats)
-        return overlays.class_overlay(prediction), [*overlays.legend(prediction), *warning]
+        warning = [("", ", ".join(caveats).capitalize())] * bool(caveats)
+        return overlays.class_overlay(prediction), [*_shares(prediction), *warning]
     values, name = None, "suspicious tissue"
     if isinstance(choice, int):
         values, name = prediction.probabilities[choice], prediction.classes[choice].name
@@ -57,10 +86,17 @@ class OverlayControls(QWidget):
         self.opacity = QSlider(Qt.Orientation.Horizontal)
         self.opacity.setRange(5, 100)
         self.opacity.setValue(round(100 * self._session.overlay_opacity.value))
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.choice)
-        layout.addWidget(row(label("Strength"), self.opacity))
+        self.on_slide = QCheckBox("On the slide")
+        self.on_slide.setToolTip("Colour the H&E too. Suspicious areas are always outlined on it.")
+        self.on_slide.toggled.connect(self._session.overlay_on_slide.set)
+        self.readout = label()
+        self.readout.setWordWrap(False)
+        self.readout.setMinimumWidth(1)
+        stack(self, self.choice, row(label("Strength"), self.opacity, self.on_slide), self.readout)
+        for value in (self._session.cursor, self._session.prediction):
+            value.changed.connect(lambda: self._read(workspace.enface, self._session.cursor.value))
+        workspace.bscan.hovered.connect(partial(self._read, workspace.bscan))
+        self._session.prediction.changed.connect(lambda: self._read(workspace.bscan, None))
         self.choice.activated.connect(self._compute)
         self.opacity.valueChanged.connect(lambda v: self._session.overlay_opacity.set(v / 100))
         self._session.model.changed.connect(self._list_choices)
@@ -69,6 +105,13 @@ class OverlayControls(QWidget):
         self._session.overlay_opacity.changed.connect(self._draw)
         workspace.bscan.frame_changed.connect(self._draw_bscan)
         self._session.surface_changed.connect(self._draw_bscan)
+
+    def _read(self, pane: Pane, point: Point | None) -> None:
+        if pane is self._workspace.main_pane:
+            prediction, text = self._session.prediction.value, "Point at the tissue to read it."
+            if prediction is not None and point and pane.frame and pane.frame.holds(point):
+                text = f"At the cursor: {verdict_at(prediction, point)}"
+            self.readout.setText(text)
 
     def _list_choices(self) -> None:
         model = self._session.model.value
@@ -101,14 +144,12 @@ class OverlayControls(QWidget):
         return Layer(picture, opacity=self._session.overlay_opacity.value)
 
     def _draw(self) -> None:
-        picture, scan = self._session.overlay.value, self._session.scan
-        if picture is None or scan is None:
+        if (picture := self._session.overlay.value) is None:
             self._workspace.enface.put(ITEM)
             self._workspace.bscan.put(ITEM)
             return
-        pane = self._workspace.bscan if scan.plane is Plane.BSCAN else self._workspace.enface
         key = self._key if self._session.overlay_opacity.value else None
-        pane.put(ITEM, self._layer(picture), key=key, prediction=True)
+        self._workspace.main_pane.put(ITEM, self._layer(picture), key=key, prediction=True)
         self._draw_bscan()
 
     def _draw_bscan(self) -> None:

@@ -1,17 +1,17 @@
 """Pictures of the labelled regions that are most like the chosen area."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import numpy as np
 import shapely
 from qtpy.QtCore import QSize, Qt
-from qtpy.QtGui import QIcon, QImage, QPixmap
-from qtpy.QtWidgets import QToolButton, QVBoxLayout, QWidget
+from qtpy.QtGui import QIcon, QPixmap
+from qtpy.QtWidgets import QToolButton, QWidget
 
 from napari_octclf.core.progress import Progress
 from napari_octclf.gui.errors import guarded
 from napari_octclf.gui.tasks import Follower
-from napari_octclf.gui.widgets import label, literal, row, tooltip
+from napari_octclf.gui.widgets import label, literal, row, stack, to_image, tooltip
 from napari_octclf.gui.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -24,18 +24,15 @@ _MOST = 3
 class SimilarRegions(QWidget):
     """A click on a picture opens its region."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, open_match: Callable[["Match"], None]) -> None:
         super().__init__()
-        self._workspace, self._session = workspace, workspace.session
+        self._session, self._open = workspace.session, open_match
         self._follower = Follower(self._session.jobs)
         self._atlas: tuple[object, Atlas] | None = None
         self.matches: list[Match] = []
         self.caption = label("", "hint")
         self.buttons = [self._button(place) for place in range(_MOST)]
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.caption)
-        layout.addWidget(row(*self.buttons, None))
+        stack(self, self.caption, row(*self.buttons, None))
         self.show_like(None)
 
     def _button(self, place: int) -> QToolButton:
@@ -46,18 +43,15 @@ class SimilarRegions(QWidget):
         widget.clicked.connect(guarded(self, lambda: self._open(self.matches[place])))
         return widget
 
-    def _open(self, match: "Match") -> None:
-        self._workspace.go_to_region(match.row.region.id, match.row.scan.id)
-
     def show_like(self, outline: shapely.Geometry | None) -> None:
         """Look for regions like an area of the chosen scan, or with ``None`` show nothing."""
         session = self._session
         study, prepared, model = session.study, session.prepared, session.model.value
         self._show([], "")
-        if outline is None or study is None or prepared is None or session.scan is None:
+        if outline is None or study is None or prepared is None or model is None:
             self._follower.cancel()
             return
-        patient_id = session.state.patient_of(session.scan).id
+        patient_id = session.state.patient_of(session.require_scan()).id
 
         def work(progress: Progress) -> list["Match"]:
             from napari_octclf.jobs.similar import Atlas
@@ -84,9 +78,6 @@ class SimilarRegions(QWidget):
             tissue = state.classes[state.regions[match.row.region.id].class_id].name
             patient = state.patients[match.row.patient_id].name
             kind = "H&E" if match.stained else "scan; no aligned slide"
-            picture = np.ascontiguousarray(match.picture)
-            height, width, _ = picture.shape
-            image = QImage(picture.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888)
-            widget.setIcon(QIcon(QPixmap.fromImage(image.copy())))
+            widget.setIcon(QIcon(QPixmap.fromImage(to_image(match.picture))))
             widget.setText(literal(f"{tissue}\n{patient}"))
             widget.setToolTip(tooltip(f"{tissue}, patient {patient} ({kind}). Click to open it."))

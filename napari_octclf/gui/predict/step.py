@@ -1,18 +1,21 @@
 """The Predict step's main controls: which model, and running it on one scan or on all."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
+from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.gui import dialogs
-from napari_octclf.gui.predict.account import account
+from napari_octclf.gui.predict.account import account, is_stale
 from napari_octclf.gui.predict.areas import AreaList
 from napari_octclf.gui.train.hooks import hooks
-from napari_octclf.gui.widgets import button, counted, label
+from napari_octclf.gui.widgets import button, counted, file_filter, label, set_lines, stack
 from napari_octclf.gui.workspace import Workspace
+from napari_octclf.study.study import Study
 
 if TYPE_CHECKING:
     from napari_octclf.jobs.areas import SuspiciousArea
@@ -31,6 +34,12 @@ def _ranked(prediction: "Prediction | None") -> "Ranked | None":
     return None if prediction is None else (prediction, rank_areas(prediction))
 
 
+def _stored_findings(study: Study, model: "Model", _: Progress) -> "Findings":
+    from napari_octclf.jobs.predict import stored_findings
+
+    return stored_findings(study, model)
+
+
 class PredictControls(QWidget):
     """Keeps ``session.model``, ``session.prediction`` and ``session.scores`` current.
 
@@ -44,10 +53,8 @@ class PredictControls(QWidget):
         self._workspace, self._session, self._areas = workspace, workspace.session, areas
         self.about, self.caveat = label(), label("", "warning")
         self.go = button("Predict", self.predict, primary=True)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (self.about, self.go, self.caveat):
-            layout.addWidget(widget)
+        self.again = button("Train again and predict", partial(self._train, self._predict))
+        stack(self, self.about, self.go, self.again, self.caveat)
         session = self._session
         session.study_changed.connect(self._load_kept)
         session.model.changed.connect(self._take_model)
@@ -55,12 +62,14 @@ class PredictControls(QWidget):
         session.step.changed.connect(self._describe)
         session.state_changed.connect(self._describe)
         self._show(None)
+        self.again.hide()
 
     def _describe(self) -> None:
         if self._session.step.value == "Predict":
             model = self._session.model.value
             self.about.setText(account(model, self._session.state))
             self.go.setText("Train and predict" if model is None else "Predict on this scan")
+            self.again.setVisible(model is not None and is_stale(model, self._session.state))
 
     def _load_kept(self) -> None:
         if (study := self._session.study) is None or not (study.folder / "models").is_dir():
@@ -71,14 +80,19 @@ class PredictControls(QWidget):
 
             return kept_model(study)
 
-        self._workspace.run("Loading the model", work, self._session.model.set, quiet=True)
+        def failed(error: Exception) -> None:
+            if isinstance(error, OctclfError):
+                error = OctclfError(f"The study is open, but without its model. {error}")
+            self._workspace.report(error)
+
+        done = self._session.model.set
+        self._workspace.run("Loading the model", work, done, on_error=failed, quiet=True)
 
     def open_model(self) -> None:
         """Use a model file, and keep a copy in the study."""
         study = self._session.require_study()
-        if (
-            path := dialogs.open_file(self, "Use a saved model", "Models (*.octclf);;All (*)")
-        ) is None:
+        path = dialogs.open_file(self, "Use a saved model", file_filter("Models", [".octclf"]))
+        if path is None:
             return
 
         def work(_: Progress) -> "Model":
@@ -96,17 +110,16 @@ class PredictControls(QWidget):
         self._recall()
         self._session.scores.set({})
         if study is not None and model is not None:
-            from napari_octclf.jobs.predict import stored_findings
-
+            work = partial(_stored_findings, study, model)
             self._workspace.run(
-                "Loading results", lambda _: stored_findings(study, model), self._rank, quiet=True
+                "Loading results", work, self._rank, key="findings of a batch", quiet=True
             )
 
     def _recall(self) -> None:
         """Show what this model has already said about the scan as it now is."""
         session = self._session
         study, scan, model = session.study, session.scan, session.model.value
-        session.jobs.cancel(lambda job: job.key == _JOB)
+        session.jobs.cancel_key(_JOB)
         self._show(None)
         if study is None or scan is None or model is None or session.prepared is None:
             return
@@ -123,14 +136,17 @@ class PredictControls(QWidget):
         self._session.prediction.set(prediction)
         self._areas.show_areas(areas or [])
         self.finished.emit(prediction is not None)
-        self.caveat.setText("" if prediction is None else " ".join(_caveats(prediction)))
-        self.caveat.setVisible(bool(self.caveat.text()))
+        self.go.setVisible(prediction is None)
+        set_lines(self.caveat, [] if prediction is None else _caveats(prediction))
+
+    def _train(self, then: Callable[[], None]) -> None:
+        hooks(self._workspace).train_asked.emit(then)
 
     def _with_model(self, then: Callable[[], None]) -> None:
         """Go on once there is a model whose pretrained weights, if it needs any, are here."""
         model = self._session.model.value
         if model is None:
-            hooks(self._workspace).train_asked.emit(then)
+            self._train(then)
         else:
             hooks(self._workspace).clear([model.recipe], then)
 
@@ -141,7 +157,7 @@ class PredictControls(QWidget):
     def _predict(self) -> None:
         session = self._session
         study, scan = session.require_study(), session.require_scan()
-        model, prepared = session.model.value, session.prepared
+        model, prepared = session.require_model(), session.prepared
 
         def work(progress: Progress) -> "Ranked | None":
             from napari_octclf.jobs.predict import predict_scan
@@ -151,11 +167,13 @@ class PredictControls(QWidget):
             )
 
         def ended() -> None:
+            self.go.setEnabled(True)
             # A half-painted overlay must not pass for the result of a cancelled or failed job.
             if not any(job.key == _JOB for job in session.jobs.running):
                 self._show(None)
 
         self._show(None)
+        self.go.setEnabled(False)
         self._workspace.run(
             "Predicting",
             work,
@@ -171,7 +189,7 @@ class PredictControls(QWidget):
         self._with_model(self._predict_all)
 
     def _predict_all(self) -> None:
-        study, model = self._session.require_study(), self._session.model.value
+        study, model = self._session.require_study(), self._session.require_model()
 
         def work(progress: Progress) -> "Findings":
             from napari_octclf.jobs.predict import predict_study

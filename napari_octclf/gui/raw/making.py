@@ -52,7 +52,7 @@ class MakingDialog(QDialog):
 
     def explain(self, text: str) -> None:
         """Take the preview away, and say why there is none."""
-        self.workspace.session.jobs.cancel(lambda job: job.key == PREVIEW)
+        self.workspace.session.jobs.cancel_key(PREVIEW)
         self.add_button.setEnabled(False)
         self.pane.set_frame(Frame(Plane.ENFACE, (1, 1)))
         self.pane.set_message(text)
@@ -88,5 +88,5 @@ class MakingDialog(QDialog):
         job = self.workspace.run(title, work, done, on_error=failed, on_end=ended)
 
     def _discard(self) -> None:
-        self.workspace.session.jobs.cancel(lambda job: job.key == PREVIEW)
+        self.workspace.session.jobs.cancel_key(PREVIEW)
         self.deleteLater()

@@ -149,7 +149,7 @@ class SpectraDialog(MakingDialog):
 
     def _edited(self) -> None:
         # What is added must be what was previewed.
-        self.workspace.session.jobs.cancel(lambda job: job.key == PREVIEW)
+        self.workspace.session.jobs.cancel_key(PREVIEW)
         self.add_button.setEnabled(False)
         self._pause.start()
 

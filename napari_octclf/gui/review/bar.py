@@ -1,4 +1,4 @@
-"""The bar above the panes: which view, how deep, and which B-scan."""
+"""The bar above the panes: whose scan, which view, how deep, and which B-scan."""
 
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QSlider, QWidget
@@ -6,11 +6,12 @@ from qtpy.QtWidgets import QHBoxLayout, QLabel, QSlider, QWidget
 from napari_octclf.core.scan import depth_step_um
 from napari_octclf.gui.review.display import depth_text
 from napari_octclf.gui.review.views import ENFACE
-from napari_octclf.gui.widgets import combo_box, label
+from napari_octclf.gui.widgets import combo_box, label, tooltip
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.optics.prepared import NOMINAL_STEP_UM
 
 _FIRST_DEPTH_UM = 50.0
+_NAME_PX = 110
 
 
 class ViewBar(QWidget):
@@ -22,7 +23,8 @@ class ViewBar(QWidget):
         self.views.setMinimumContentsLength(21)
         self.views.setMinimumWidth(110)
         self.level, self.bscan = (QSlider(Qt.Orientation.Horizontal) for _ in range(2))
-        self.depth_text = label()
+        self.patient, self.depth_text = label(role="heading"), label()
+        self.patient.setMinimumWidth(0)
         self.depth_text.setMinimumWidth(60)
         self._of_volumes = (
             label("Depth"),
@@ -33,7 +35,7 @@ class ViewBar(QWidget):
         )
         layout = QHBoxLayout(self)
         layout.setContentsMargins(2, 0, 2, 0)
-        for widget in (label("Show"), self.views, *self._of_volumes):
+        for widget in (self.patient, label("Show"), self.views, *self._of_volumes):
             layout.addWidget(widget, 10 * isinstance(widget, QSlider))
             if isinstance(widget, QLabel):
                 widget.setWordWrap(False)
@@ -46,6 +48,8 @@ class ViewBar(QWidget):
         self.bscan.valueChanged.connect(lambda y: session.pin(session.pinned[0], y))
         session.scan_changed.connect(self._enter_scan)
         session.prepared_changed.connect(self._enter_scan)
+        for signal in (session.scan_changed, session.state_changed):
+            signal.connect(self._name_patient)
         for signal in (workspace.views_changed, session.view.changed):
             signal.connect(self._list_views)
         for value in (session.depth_px, session.cursor):
@@ -53,6 +57,13 @@ class ViewBar(QWidget):
 
     def _step_um(self) -> float:
         return depth_step_um(self._session.require_scan().description) or NOMINAL_STEP_UM
+
+    def _name_patient(self) -> None:
+        if (scan := self._session.scan) is not None:
+            name = self._session.state.patient_of(scan).name
+            middle = Qt.TextElideMode.ElideMiddle
+            self.patient.setText(self.fontMetrics().elidedText(name, middle, _NAME_PX))
+            self.patient.setToolTip(tooltip(f"Patient {name}"))
 
     def _enter_scan(self) -> None:
         scan = self._session.scan

@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 from qtpy.QtCore import QBuffer, Qt
 from qtpy.QtGui import QClipboard, QPixmap
-from qtpy.QtWidgets import QApplication, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QApplication, QWidget
 from superqt import QRangeSlider
 
 from napari_octclf.core.files import writing
@@ -16,7 +16,7 @@ from napari_octclf.gui.panes.frame import length_text
 from napari_octclf.gui.panes.pane import PICTURE
 from napari_octclf.gui.review.ruler import Ruler
 from napari_octclf.gui.review.volume import TITLE, VolumePage
-from napari_octclf.gui.widgets import button, label, row
+from napari_octclf.gui.widgets import button, label, row, set_lines, stack
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.study.records import ScanRecord
 
@@ -59,10 +59,7 @@ class ReviewPanel(QWidget):
                 button("Snapshot…", self.save_snapshot, tip="Save the pictures as they are now"),
             ),
         )
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (self.heading, self.facts, self.notes, *self._controls):
-            layout.addWidget(widget)
+        stack(self, self.heading, self.facts, self.notes, *self._controls)
         session = self._session
         for signal in (session.state_changed, session.prepared_changed):
             signal.connect(self._describe)
@@ -71,9 +68,7 @@ class ReviewPanel(QWidget):
 
     def _describe(self) -> None:
         state, scan, prepared = self._session.state, self._session.scan, self._session.prepared
-        notes = [*prepared.scan.notes, *prepared.notes] if prepared else []
-        self.notes.setText("\n".join(notes))
-        self.notes.setVisible(bool(notes))
+        set_lines(self.notes, [*prepared.scan.notes, *prepared.notes] if prepared else [])
         for controls in self._controls:
             controls.setEnabled(scan is not None)
         if scan is None:

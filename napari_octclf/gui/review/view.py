@@ -1,4 +1,4 @@
-"""What a view of a scan is, and the views that every scan has."""
+"""What a view of a scan is."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -49,7 +49,7 @@ def preview(prepared: PreparedScan, _depth_px: int, progress: Progress) -> Array
 
 ENFACE = View("enface", "Scan", _enface, applies=lambda _: True, by_depth=True)
 BSCAN = View("bscan", "Scan", _bscan, Plane.BSCAN)
-_MASK_LEGEND = (("#ffffff", "Tissue"), ("#000000", "No tissue"))
+_MASK_LEGEND = (("#ffffff", "Tissue"),)
 
 VIEWS = (
     ENFACE,

@@ -7,7 +7,7 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image
 from napari.qt import QtViewer
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 from skimage.measure import block_reduce
 
 from napari_octclf.core.arrays import Bytes
@@ -15,7 +15,7 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import depth_step_um
 from napari_octclf.gui.panes.canvas import discard, new_viewer
-from napari_octclf.gui.widgets import label
+from napari_octclf.gui.widgets import label, stack
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.optics.prepared import PreparedScan
 
@@ -45,9 +45,7 @@ class VolumePage(QWidget):
         self.viewer: ViewerModel | None = None
         self._shown: PreparedScan | None = None
         self.caption = label()
-        self._layout = QVBoxLayout(self)
-        self._layout.setContentsMargins(0, 0, 0, 0)
-        self._layout.addWidget(self.caption)
+        self._layout = stack(self, self.caption)
         self._session.prepared_changed.connect(self._follow)
 
     def drop_canvas(self) -> None:

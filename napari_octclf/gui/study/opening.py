@@ -81,7 +81,7 @@ class Opener(QObject):
             restore(folder, backups[choice])
             return Study(folder)
 
-        if self._may_leave():
+        if self._workspace.may_leave():
             self._session.set_study(None)
             self._load("Restoring the backup", work)
 
@@ -89,17 +89,8 @@ class Opener(QObject):
         self._load("Making the simulated demo", _demo)
 
     def close(self) -> None:
-        if self._may_leave():
+        if self._workspace.may_leave():
             self._session.set_study(None)
-
-    def _may_leave(self) -> bool:
-        jobs = self._session.jobs.running
-        busy = [
-            j.title for j in jobs if not (j.quiet or j.for_scan or j.cancelled or j.key == "study")
-        ]
-        return not busy or dialogs.confirm(
-            self._workspace, f"This is still under way: {busy[0]}. Stop it?", "Stop and go on"
-        )
 
     def _load(
         self,
@@ -113,7 +104,8 @@ class Opener(QObject):
             if then is not None:
                 then()
 
-        if self._may_leave():
+        self._session.jobs.cancel_key("study")
+        if self._workspace.may_leave():
             self._workspace.run(title, work, show, on_error=on_error, key="study")
 
     def _take(self, paths: list[Path]) -> None:

@@ -8,17 +8,18 @@ from typing import Any
 
 from natsort import natsort_keygen
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QLineEdit, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QLineEdit, QWidget
 
 from napari_octclf.gui.tables import Column, Table
-from napari_octclf.gui.widgets import counted, label
+from napari_octclf.gui.widgets import counted, label, stack
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.study.edit import name_key
 from napari_octclf.study.records import ScanRecord
 from napari_octclf.study.state import State
 
 _natural = lru_cache(maxsize=2**16)(natsort_keygen(key=name_key))
-_SCORE = 3
+_REGIONS, _SCORE = 2, 3
+_MARGINS_PX, _DIAGNOSIS_AND_REGIONS_PX = 20, 160
 
 
 @dataclass(frozen=True)
@@ -93,13 +94,10 @@ class Worklist(QWidget):
         self.table.header.setSectionsClickable(True)
         self.table.header.setSortIndicator(0, Qt.SortOrder.AscendingOrder)
         self.table.header.sortIndicatorChanged.connect(self._arrange)
-        self.table.setColumnHidden(_SCORE, True)
+        self.table.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.table.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
         self.progress = label()
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (self.search, self.table, self.progress):
-            layout.addWidget(widget)
+        stack(self, self.search, self.table, self.progress)
         self.table.chosen.connect(lambda entry: workspace.go_to(entry.scan_id))
         self.search.textChanged.connect(self._arrange)
         session.study_changed.connect(self.search.clear)
@@ -108,13 +106,9 @@ class Worklist(QWidget):
         session.scan_changed.connect(self._mark)
 
     def _take_scores(self) -> None:
-        scored = bool(self._session.scores.value)
-        if scored == self.table.isColumnHidden(_SCORE):
-            self.table.setColumnHidden(_SCORE, not scored)
-            self.table.setColumnHidden(_SCORE - 1, scored)
         if len(self._session.scores.value) > 1:
             self.table.header.setSortIndicator(_SCORE, Qt.SortOrder.DescendingOrder)
-        elif not scored:
+        elif not self._session.scores.value:
             self.table.header.setSortIndicator(0, Qt.SortOrder.AscendingOrder)
         self._gather()
 
@@ -123,14 +117,25 @@ class Worklist(QWidget):
         self._entries = sorted(entries(state, self._session.scores.value), key=_ORDERS[0])
         patients = {entry.patient_id for entry in self._entries}
         labelled = {entry.patient_id for entry in self._entries if entry.regions}
-        longest = max((entry.name for entry in self._entries), key=len, default="")
-        width = self.table.fontMetrics().horizontalAdvance(longest) + 14
-        self.table.setColumnWidth(0, min(max(width, 60), 130))
+        self._fit_columns()
         self.progress.setText(
             f"{len(labelled)} of {counted(len(patients), 'patient')} labelled\n"
             f"{counted(len(state.regions), 'region')}"
         )
         self._arrange()
+
+    def resizeEvent(self, _: Any) -> None:
+        self._fit_columns()
+
+    def _fit_columns(self) -> None:
+        """Where there is no room for all, the number of regions gives way to the names."""
+        table, scored = self.table, bool(self._session.scores.value)
+        longest = max((entry.name for entry in self._entries), key=len, default="")
+        table.setColumnHidden(_SCORE, not scored)
+        room = self.width() - _MARGINS_PX - table.columnWidth(_SCORE)
+        wanted = max(table.fontMetrics().horizontalAdvance(longest) + 14, 60)
+        table.setColumnWidth(0, min(wanted, max(room * 3 // 5, 60)))
+        table.setColumnHidden(_REGIONS, room - wanted < _DIAGNOSIS_AND_REGIONS_PX)
 
     def _arrange(self) -> None:
         words, header = name_key(self.search.text()).split(), self.table.header

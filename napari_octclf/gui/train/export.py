@@ -8,7 +8,6 @@ from qtpy.QtCore import QBuffer, QEventLoop, QIODevice, QMarginsF, QSizeF
 from qtpy.QtGui import QPageLayout, QPageSize, QPdfWriter, QTextDocument
 from qtpy.QtWidgets import QCheckBox, QDialog, QVBoxLayout
 
-from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.files import writing
 from napari_octclf.core.progress import Progress
 from napari_octclf.gui import dialogs
@@ -104,8 +103,7 @@ def export_study_report(workspace: Workspace, validation: Validation) -> None:
 def export_specimen_report(workspace: Workspace) -> None:
     """Save the report of the prediction that is on show."""
     session = workspace.session
-    scan, model, prediction = session.require_scan(), session.model.value, session.prediction.value
-    if model is None or prediction is None:
-        raise OctclfError("This scan has no prediction yet. Make one in the Predict step.")
+    scan, prediction = session.require_scan(), session.require_prediction()
+    model = session.require_model()
     render = partial(specimen_report, session.require_study(), scan.id, model, prediction)
     ReportDialog(workspace, "Specimen report", render, statement=False).open()

@@ -7,8 +7,8 @@ from napari_octclf.evaluation.wording import TITLES, count, written
 from napari_octclf.gui.train.digest import STALE, Digest, Validated, read_digest
 from napari_octclf.gui.train.export import export_study_report
 from napari_octclf.gui.train.regions import CellRegions
-from napari_octclf.gui.train.results import ResultsPage, set_lines
-from napari_octclf.gui.widgets import button, column, label
+from napari_octclf.gui.train.results import ResultsPage
+from napari_octclf.gui.widgets import button, column, label, set_lines
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.study.results import ResultEntry
 
@@ -21,7 +21,7 @@ class Findings(QObject):
         self._workspace, self._session = workspace, workspace.session
         self._digest = Digest()
         self._drawn: Digest | None = None
-        self.page = ResultsPage(self.export)
+        self.page = ResultsPage(self._session.jobs, self.export)
         self.page.setParent(workspace)
         self.page.hide()
         self.regions = CellRegions(workspace)

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QDialog, QFormLayout, QLineEdit, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QDialog, QFormLayout, QLineEdit, QWidget
 
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.gui.widgets import button, combo_box, label, row
+from napari_octclf.gui.widgets import button, combo_box, label, row, stack
 from napari_octclf.jobs.plan import Group, settle_groups
 from napari_octclf.study.edit import name_key
 from napari_octclf.study.state import State
@@ -87,10 +87,7 @@ class GroupingChooser(QWidget):
         self.choices = combo_box()
         self.choices.activated.connect(self._pick)
         self._members = label(role="hint")
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.choices)
-        layout.addWidget(self._members)
+        stack(self, self.choices, self._members)
 
     def show_groups(self, state: State, groups: Groups) -> None:
         """Show a grouping of a study's classes as they now are, without emitting ``changed``."""

@@ -31,5 +31,5 @@ class _Loader(QObject):
 
 
 def install(workspace: Workspace) -> None:
-    """Add the Train step's sections, and the Predict step's report."""
+    """Add the Train step's sections, and the menu entries for reports."""
     _Loader(workspace)

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_octclf.classifiers.registry import CLASSIFIERS
 from napari_octclf.core.records import Part
 from napari_octclf.features.registry import EXTRACTORS
 from napari_octclf.gui.forms import RecordForm
-from napari_octclf.gui.widgets import button, column, combo_box, label
+from napari_octclf.gui.widgets import button, column, combo_box, label, stack
 from napari_octclf.methods.method import Method, Recipe
 from napari_octclf.methods.presets import AUTO, PRESETS
 from napari_octclf.methods.views import VIEWS
@@ -29,10 +29,7 @@ class _PartEditor(QWidget):
         self.kinds = combo_box()
         self.kinds.activated.connect(self._swap)
         self.form: RecordForm[Any] | None = None
-        self._layout = QVBoxLayout(self)
-        self._layout.setContentsMargins(0, 0, 0, 0)
-        self._layout.addWidget(label(heading, "heading"))
-        self._layout.addWidget(self.kinds)
+        self._layout = stack(self, label(heading, "heading"), self.kinds)
 
     def offer(self, kinds: Iterable[type[Part]], part: Part | None = None) -> None:
         """List some kinds, and show a part. Without one, the kind on show stays if it can."""
@@ -75,10 +72,7 @@ class MethodChooser(QWidget):
         self.presets.setMaxVisibleItems(len(PRESETS))
         self.presets.activated.connect(self._reset)
         self._summary = label(role="hint")
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.presets)
-        layout.addWidget(self._summary)
+        stack(self, self.presets, self._summary)
 
         self.extractor = _PartEditor("Features")
         self.view = _PartEditor("View of the scan")

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QListWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QListWidget, QWidget
 
 from napari_octclf.evaluation.heldout import ClassInfo, RegionScore
 from napari_octclf.evaluation.wording import call_text, count
 from napari_octclf.gui.errors import guarded
-from napari_octclf.gui.widgets import button, label, row
+from napari_octclf.gui.widgets import button, label, row, stack
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.jobs.report.names import Names
 
@@ -26,12 +26,11 @@ class CellRegions(QWidget):
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.list.currentRowChanged.connect(guarded(self, self._open))
         self.list.itemClicked.connect(guarded(self, self._open))
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self._heading)
-        layout.addWidget(self.list)
-        layout.addWidget(
-            row(button("Next region", self._next), button("Close this list", self.hide))
+        stack(
+            self,
+            self._heading,
+            self.list,
+            row(button("Next region", self._next), button("Close this list", self.hide)),
         )
 
     def show_cell(
@@ -55,6 +54,7 @@ class CellRegions(QWidget):
             [f"{names.patient(s.patient_id)}: {call_text(s, classes)}" for s in self._scores]
         )
         self.show()
+        self._workspace.steps.reveal(self)
         self.list.setCurrentRow(0)
 
     def _next(self) -> None:

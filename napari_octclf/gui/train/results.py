@@ -2,13 +2,10 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
 
-from matplotlib.figure import Figure
-from qtpy.QtCore import Qt, QTimer, Signal
+from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import (
     QBoxLayout,
-    QLabel,
     QScrollArea,
     QSizePolicy,
     QTabWidget,
@@ -17,9 +14,11 @@ from qtpy.QtWidgets import (
 )
 
 from napari_octclf.evaluation import tables, wording
+from napari_octclf.gui.plot import PlotCanvas
+from napari_octclf.gui.tasks import Jobs
 from napari_octclf.gui.train.digest import STALE, Digest, Validated
 from napari_octclf.gui.train.tables import TableView
-from napari_octclf.gui.widgets import PlotCanvas, button, column, combo_box, label, row
+from napari_octclf.gui.widgets import button, column, combo_box, label, row, set_lines
 from napari_octclf.jobs.plots.results import plot_calibration, plot_learning_curve, plot_roc
 from napari_octclf.jobs.report import account
 from napari_octclf.jobs.report.names import Names
@@ -31,40 +30,8 @@ _CLASSES_BESIDE_ROC = 4
 _SIMULATED = "Simulated data: these figures say nothing about real patients."
 
 
-def set_lines(widget: QLabel, lines: list[str]) -> None:
-    """Show some lines, or hide the label if there are none."""
-    widget.setText("\n".join(lines))
-    widget.setVisible(bool(lines))
-
-
 def _when(entry: ResultEntry) -> str:
     return f"{datetime.fromisoformat(entry.time).astimezone():%Y-%m-%d %H:%M}"
-
-
-class _Plot(PlotCanvas):
-    """Draws only once it is on show, and in a turn of its own, so that the window never stalls."""
-
-    def __init__(self, height_px: int) -> None:
-        super().__init__(height_px)
-        self._waiting: Callable[[Figure], object] | None = None
-        self._soon = QTimer(self)
-        self._soon.setSingleShot(True)
-        self._soon.timeout.connect(self._draw)
-
-    def plot(self, draw: Callable[[Figure], object]) -> None:
-        self._waiting = draw
-        self._soon.start(0)
-
-    def showEvent(self, _: Any) -> None:
-        self._soon.start(0)
-
-    def _draw(self) -> None:
-        if self._waiting is not None and self.isVisible():
-            draw, self._waiting = self._waiting, None
-            # Fixed margins, since working them out would double the time of every redraw.
-            self.figure.set_layout_engine(None)
-            super().plot(draw)
-            self.figure.subplots_adjust(60 / self.width(), 45 / self.height(), 0.94, 0.9)
 
 
 class ResultsPage(QWidget):
@@ -74,7 +41,7 @@ class ResultsPage(QWidget):
     picked = Signal(object)
     region_clicked = Signal(int)
 
-    def __init__(self, export: Callable[[], None]) -> None:
+    def __init__(self, jobs: Jobs, export: Callable[[], None]) -> None:
         super().__init__()
         self._digest = Digest()
         self.history = combo_box()
@@ -86,7 +53,8 @@ class ResultsPage(QWidget):
         )
         self._summary, self._checks, self._verdict, self._procedure = (label() for _ in range(4))
         self._calibration_note = label(role="hint")
-        self.roc, self.calibration, self.curve = _Plot(250), _Plot(380), _Plot(380)
+        self.roc = PlotCanvas(jobs, 250)
+        self.calibration, self.curve = PlotCanvas(jobs, 380), PlotCanvas(jobs, 380)
         self.confusion, self.patients, self.figures, self.classes = (TableView() for _ in range(4))
         self.left_out, self.comparison = TableView(), TableView()
         self.confusion.grid.setCursor(Qt.CursorShape.PointingHandCursor)

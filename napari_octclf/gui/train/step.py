@@ -1,66 +1,35 @@
 """The Train step's buttons, and the jobs that they start."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from qtpy.QtCore import QObject
-from qtpy.QtWidgets import QCheckBox, QDialog, QVBoxLayout, QWidget
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.errors import reporting
+from napari_octclf.gui.train.choices import Choices
+from napari_octclf.gui.train.comparing import CompareDialog
 from napari_octclf.gui.train.export import export_specimen_report
 from napari_octclf.gui.train.findings import Findings
 from napari_octclf.gui.train.hooks import hooks
 from napari_octclf.gui.train.method import missing
 from napari_octclf.gui.train.results import COMPARISON, CURVE, FIGURES
 from napari_octclf.gui.train.settings import Settings
-from napari_octclf.gui.widgets import button, column, label, literal, row, tooltip
+from napari_octclf.gui.widgets import button, column, file_filter, label, row
 from napari_octclf.gui.workspace import Workspace
-from napari_octclf.jobs.compare import compare, quick_recipes
+from napari_octclf.jobs.compare import compare
 from napari_octclf.jobs.external import validate_saved
 from napari_octclf.jobs.learning_curve import learning_curve
 from napari_octclf.jobs.train import keep_model, train
 from napari_octclf.jobs.validate import validate
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.model import MODEL_SUFFIX, Model, load_model, save_model
-from napari_octclf.methods.presets import PRESETS
 
-_MODEL_FILES = f"Models (*{MODEL_SUFFIX})"
-
-
-class CompareDialog(QDialog):
-    """Asks which methods to compare. ``own`` is the chosen one, which may have been changed."""
-
-    def __init__(
-        self, parent: QWidget, own: Recipe, on_done: Callable[[list[Recipe]], None]
-    ) -> None:
-        super().__init__(parent)
-        self.setWindowTitle("Compare methods")
-        self._on_done = on_done
-        self._recipes = {name: preset.recipe for name, preset in PRESETS.items()} | {own.name: own}
-        self.boxes = {name: QCheckBox(literal(name)) for name in self._recipes}
-        layout = QVBoxLayout(self)
-        layout.addWidget(label("Each is validated on the same folds. Networks take minutes."))
-        usual = [own, *quick_recipes()]
-        for name, recipe in self._recipes.items():
-            box, lacking = self.boxes[name], missing(recipe)
-            box.setEnabled(lacking is None)
-            box.setChecked(lacking is None and recipe in usual)
-            box.setToolTip(tooltip(lacking or (PRESETS[name].summary if name in PRESETS else "")))
-            layout.addWidget(box)
-        start = button("Compare", self._start, primary=True)
-        layout.addWidget(row(None, button("Cancel", self.reject), start))
-        self.finished.connect(self.deleteLater)
-
-    def _start(self) -> None:
-        recipes = [self._recipes[name] for name, box in self.boxes.items() if box.isChecked()]
-        if len(recipes) < 2:
-            raise OctclfError("Tick at least two methods.")
-        self.accept()
-        self._on_done(recipes)
+_MODEL_FILES = file_filter("Models", [MODEL_SUFFIX])
 
 
 class TrainStep(QObject):
@@ -69,6 +38,8 @@ class TrainStep(QObject):
         self._workspace, self._session = workspace, workspace.session
         self._hooks = hooks(workspace)
         self._busy = False
+        # What the newest model was trained with, and its key.
+        self._trained: tuple[Choices, str] | None = None
         self.settings, self.findings = Settings(workspace), Findings(workspace)
         self._hint, self._model = label(role="hint"), label(role="hint")
         self._save = button("Save the model…", self.save)
@@ -94,10 +65,30 @@ class TrainStep(QObject):
         self._refresh()
 
     def validate(self) -> None:
-        self._run_chosen("Validating", validate, FIGURES)
+        study, choices = self._session.require_study(), self.settings.value()
+        model = self._session.model.value
+        alike = model if model is not None and self._trained == (choices, model.key) else None
+
+        def work(progress: Progress) -> Model | None:
+            found = validate(study, choices.recipe, choices.plan, progress)
+            if alike is None or alike.card.stamp != found.stamp:
+                return None
+            # The model in use was made by the very procedure that has now been tested.
+            keep_model(study, rated := replace(alike, card=alike.card.but(figures=found.figures())))
+            return rated
+
+        def done(rated: Model | None) -> None:
+            if rated is not None and self._session.model.value is alike:
+                self._session.model.set(rated)
+            self.findings.load(FIGURES)
+
+        self._run("Validating", [choices.recipe], work, done)
 
     def curve(self) -> None:
-        self._run_chosen("Drawing the learning curve", learning_curve, CURVE)
+        study, choices = self._session.require_study(), self.settings.value()
+        work = partial(learning_curve, study, choices.recipe, choices.plan)
+        title = "Drawing the learning curve"
+        self._run(title, [choices.recipe], work, lambda _: self.findings.load(CURVE))
 
     def compare(self) -> None:
         study, choices = self._session.require_study(), self.settings.value()
@@ -133,6 +124,7 @@ class TrainStep(QObject):
             return model
 
         def trained(model: Model) -> None:
+            self._trained = (choices, model.key)
             self._session.model.set(model)
             then()
 
@@ -143,20 +135,10 @@ class TrainStep(QObject):
             self.train(then)
 
     def save(self) -> None:
-        if (model := self._session.model.value) is None:
-            raise OctclfError("There is no model yet. Press Train first.")
-        suggested = f"{self._session.require_study().name}{MODEL_SUFFIX}"
-        if path := dialogs.save_file(self._workspace, "Save the model", suggested, _MODEL_FILES):
-            self._workspace.run(
-                "Saving the model",
-                lambda _: save_model(model, path),
-                lambda _: self._workspace.say(f"Saved {path.name}."),
-            )
-
-    def _run_chosen(self, title: str, job: Callable[..., object], tab: str) -> None:
-        choices = self.settings.value()
-        work = partial(job, self._session.require_study(), choices.recipe, choices.plan)
-        self._run(title, [choices.recipe], work, lambda _: self.findings.load(tab))
+        model, name = self._session.require_model(), self._session.require_study().name
+        self._workspace.save_as(
+            "the model", name + MODEL_SUFFIX, lambda path, _: save_model(model, path)
+        )
 
     def _run(
         self,
@@ -206,7 +188,7 @@ def _about(model: Model | None) -> str:
     if model is None:
         return "Train makes the model that Predict uses."
     names = ", ".join(info.name for info in model.classes)
-    checked = "" if model.card.figures else " To give it figures, Validate and then Train."
+    checked = "" if model.card.figures else " It has not been validated."
     return " ".join(
         [f"{model.card.name} is ready for Predict: {names}.{checked}", *model.notes[:2]]
     )

@@ -9,12 +9,11 @@ from qtpy.QtWidgets import (
     QHeaderView,
     QTableWidget,
     QTableWidgetItem,
-    QVBoxLayout,
     QWidget,
 )
 
 from napari_octclf.evaluation.tables import Table
-from napari_octclf.gui.widgets import label, tooltip
+from napari_octclf.gui.widgets import label, stack, tooltip
 
 _MOST_ROWS = 14
 _MOST_LISTED = 500
@@ -35,10 +34,7 @@ class TableView(QWidget):
         self._top.setHighlightSections(False)
         self._side.hide()
         self.note = label(role="hint")
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.grid)
-        layout.addWidget(self.note)
+        stack(self, self.grid, self.note)
 
     def show_table(self, table: Table, hint: str = "") -> None:
         self.grid.clear()

@@ -29,6 +29,9 @@ def test_regions_and_predictions_cross_between_the_panes(user, workspace, desk, 
     workspace.session.overlay_opacity.set(1.0)
     workspace.session.overlay.set(overlay)
     user.wait()
+    assert user.colour_at(slide, desk.on_slide(90, 50)) != (0, 255, 0)
+    workspace.session.overlay_on_slide.set(True)
+    user.wait()
     assert user.colour_at(slide, desk.on_slide(90, 50)) == (0, 255, 0)
     assert user.colour_at(slide, desk.on_slide(50, 90)) != (0, 255, 0)
 

@@ -73,12 +73,11 @@ def test_a_clicked_feature_is_plotted_and_exported(user, section, tmp_path):
 
 def test_a_pca_point_opens_its_region(user, section):
     user.press("Extract features")
-    figure = open_tab(user, section.page, "PCA").canvas.figure
-    figure.canvas.draw()
-    axes, session = figure.axes[0], user.workspace.session
+    canvas = open_tab(user, section.page, "PCA").canvas
+    axes, session = canvas.figure.axes[0], user.workspace.session
     x, y = axes.transData.transform(axes.collections[1].get_offsets()[-1])
-    at = QPoint(round(x), round(figure.bbox.height - y)) / figure.canvas.device_pixel_ratio
-    QTest.mouseClick(figure.canvas, LEFT, pos=at)
+    at = QPoint(round(x), round(canvas.figure.bbox.height - y)) / canvas.devicePixelRatioF()
+    QTest.mouseClick(canvas, LEFT, pos=at)
     user.wait()
     malignant = [
         region

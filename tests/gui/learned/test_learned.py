@@ -82,7 +82,6 @@ def test_the_texton_map_and_histograms_take_the_overlays_place(user, workspace, 
     assert len(np.unique(colours, axis=0)) == len(np.unique(expected.textons))
     bars = [[bar.get_height() for bar in axes.patches] for axes in insight.plot.figure.axes]
     np.testing.assert_allclose(bars, [*expected.classes, expected.scan], atol=1e-6)
-    insight.plot.figure.canvas.draw()
     assert session.overlay_opacity.value == 0
     user.press("Back to the overlay")
     assert ITEM not in workspace.enface.layers
@@ -97,6 +96,7 @@ def test_a_network_shows_live_losses_cancels_and_explains_a_spot(user, workspace
     choose(user, "cnn-3d")
     user.press("Validate", wait=False)
     qtbot.waitUntil(lambda: " left." in user.text(curves), timeout=120_000)
+    qtbot.waitUntil(lambda: curves.plot.figure is not None, timeout=120_000)
     trained_on, stopping = (line.get_ydata() for line in curves.plot.figure.axes[0].lines[:2])
     assert 0.3 < trained_on[0] < 1.5
     assert np.isfinite(stopping).all()
