@@ -9,7 +9,8 @@ PALETTE = (
 EXCLUDE_COLOUR = "#999999"
 
 
-def next_colour(taken: Collection[str]) -> str:
-    """Return the first colour not yet taken, or start again once all are."""
-    free = (colour for colour in PALETTE if colour not in taken)
-    return next(free, PALETTE[len(taken) % len(PALETTE)])
+def next_colour(taken: Collection[str], suspicious: bool = False) -> str:
+    """Return the first colour not yet taken, or start again. Green is never for a disease."""
+    allowed = PALETTE[1:] if suspicious else PALETTE
+    free = (colour for colour in allowed if colour not in taken)
+    return next(free, allowed[len(taken) % len(allowed)])

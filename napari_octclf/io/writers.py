@@ -13,7 +13,7 @@ import tifffile
 from napari_octclf.core.arrays import Array
 from napari_octclf.core.description import ScanDescription
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.core.files import writing
+from napari_octclf.core.files import write_errors, writing
 from napari_octclf.core.parallel import blocks
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane, Scan
@@ -107,7 +107,7 @@ def _depth_first(scan: Scan, rows: slice) -> Array:
 def _write_zarr(path: Path, scan: Scan, description: ScanDescription, progress: Progress) -> None:
     if path.exists() and not (path.is_dir() and folder_format(path) == "omezarr"):
         raise OctclfError(f"{path} exists and is no Zarr folder. Choose another name.")
-    try:
+    with write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
             draft = Path(folder) / "new"
@@ -115,11 +115,6 @@ def _write_zarr(path: Path, scan: Scan, description: ScanDescription, progress: 
             if path.exists():
                 shutil.move(path, Path(folder) / "old")
             draft.replace(path)
-    except OSError as error:
-        raise OctclfError(
-            f"Could not write {path}: {error.strerror or error}. "
-            "Free some space or choose another folder."
-        ) from error
 
 
 def _fill_zarr(path: Path, scan: Scan, description: ScanDescription, progress: Progress) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import platformdirs
 
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.files import write_errors
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane
 from napari_octclf.io.fingerprint import fingerprint, pixel_key, stamp
@@ -51,16 +52,11 @@ def make_demo(
     if is_study(folder):
         _check_simulated(folder)
         return folder
-    try:
+    with write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=folder) as draft:
             _build(Path(draft), folder, cohort, seed, progress)
             _move_in(Path(draft), folder)
-    except OSError as error:
-        raise OctclfError(
-            f"Could not make the demo in {folder}: {error.strerror or error}. "
-            "Free some space or choose another folder."
-        ) from error
     for left_by_a_killed_run in folder.glob(f"{_DRAFT}*"):
         shutil.rmtree(left_by_a_killed_run, ignore_errors=True)
     return folder

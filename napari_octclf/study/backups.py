@@ -48,6 +48,7 @@ def restore(folder: Path, backup: Backup) -> None:
         saved.read_state()
         try:
             with closing(Database(path)) as current:
+                current.read_state()
                 _new_backup(current)
         except DamagedStudyError:
             _set_aside(path)

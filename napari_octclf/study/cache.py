@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import ZipFile
 
 import numpy as np
 from pydantic import Field
@@ -52,9 +52,11 @@ class ArrayCache:
     def get(self, key: str) -> Array | None:
         path = self._path(key)
         try:
-            with path.open("rb") as file:
-                array: Array = np.lib.npyio.NpzFile(file)["array"]
-        except (OSError, ValueError, KeyError, EOFError, BadZipFile, RuntimeError):
+            with ZipFile(path) as archive, archive.open("array.npy") as stream:
+                array: Array = np.lib.format.read_array(stream)
+                # The checksum is compared at the end, which a damaged header would stop short of.
+                stream.read()
+        except Exception:  # noqa: BLE001  A damaged header raises whatever Python's parser does.
             return None
         with suppress(OSError):
             os.utime(path)

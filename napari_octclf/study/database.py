@@ -12,10 +12,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from shapely.errors import GEOSException
 
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.core.files import writing
+from napari_octclf.core.files import write_errors
 from napari_octclf.study.records import TABLES, Change, Entity
 from napari_octclf.study.state import State
 
@@ -44,7 +44,6 @@ def _table(name: str, **parents: str) -> str:
 
 
 _SCHEMA = f"""
-BEGIN;
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 {_table("classes")}
@@ -71,16 +70,33 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def _author() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, ImportError, OSError):  # An account without a name, as in a container.
+        return "unknown"
+
+
 def _json(record: Entity | None) -> str | None:
     return None if record is None else record.model_dump_json(exclude={"id"})
 
 
 def create_database(path: Path, first: Entity) -> None:
-    """Write a new study file that holds one record."""
-    with writing(path) as draft, _explained(path), closing(sqlite3.connect(draft)) as connection:
-        connection.executescript(_SCHEMA)
+    """Make a study file that holds one record, unless it is there or another process is quicker."""
+    with write_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with _explained(path), closing(_connect(path)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        if connection.execute("SELECT name FROM sqlite_master").fetchall():
+            return
+        for statement in _SCHEMA.split(";"):
+            connection.execute(statement)
         connection.execute(f"INSERT INTO {TABLES[type(first)]} (record) VALUES (?)", [_json(first)])
-        connection.commit()
+        connection.execute("COMMIT")
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(path, timeout=_WAIT_S, isolation_level=None, check_same_thread=False)
 
 
 @contextmanager
@@ -93,16 +109,18 @@ def _explained(path: Path) -> Iterator[None]:
             "something else depends on it. Check what another window has changed."
         ) from error
     except sqlite3.OperationalError as error:
-        if error.sqlite_errorname.startswith("SQLITE_BUSY"):
+        # Python raises this without a name for text that is not UTF-8.
+        name = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
+        if name.startswith("SQLITE_BUSY"):
             step = "Another window or command is writing to it: try again in a moment."
-        elif error.sqlite_errorname == "SQLITE_ERROR":
+        elif name == "SQLITE_ERROR":
             raise _damaged(path, error) from error
         else:
             step = "Check that the disk has free space and that you may write to the folder."
         raise OctclfError(f"Could not use {path}: {error}. Nothing was changed. {step}") from error
     except sqlite3.ProgrammingError:
         raise
-    except sqlite3.DatabaseError as error:
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
         raise _damaged(path, error) from error
 
 
@@ -119,9 +137,7 @@ class Database:
         self.path = path
         self.lock = threading.RLock()
         with _explained(path):
-            self._connection = sqlite3.connect(
-                path, timeout=_WAIT_S, isolation_level=None, check_same_thread=False
-            )
+            self._connection = _connect(path)
         try:
             self.run("PRAGMA foreign_keys = ON")
             self._check_format()
@@ -143,7 +159,7 @@ class Database:
 
     def copy_to(self, path: Path) -> None:
         """Copy the whole study file, as it stands between two transactions."""
-        with self.lock, _explained(path), closing(sqlite3.connect(path, timeout=_WAIT_S)) as copy:
+        with self.lock, _explained(path), closing(_connect(path)) as copy:
             # Without this, a backup would wait for ever on a file that another window has locked.
             copy.execute("BEGIN IMMEDIATE").connection.rollback()
             self._connection.backup(copy)
@@ -173,14 +189,20 @@ class Database:
         """A number that changes when another connection has written."""
         return int(self.run("PRAGMA data_version")[0][0])
 
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Report a record that cannot be understood as damage, which SQLite's checks do not see."""
+        try:
+            yield
+        except (ValueError, KeyError, GEOSException) as error:
+            raise _damaged(self.path, "one of its records cannot be read") from error
+
     def read_state(self) -> State:
         tables: dict[str, Any] = {}
-        try:
+        with self.decoding():
             for kind, table in TABLES.items():
                 rows = self.run(f"SELECT id, json_set(record, '$.id', id) FROM {table} ORDER BY id")
                 tables[table] = {id_: kind.model_validate_json(text) for id_, text in rows}
-        except ValidationError as error:
-            raise _damaged(self.path, f"a {error.title} record cannot be read") from error
         return State(**tables)
 
     def last_id(self, table: str) -> int:
@@ -190,7 +212,7 @@ class Database:
 
     def write(self, action: str, changes: Sequence[Change]) -> None:
         """Store changes, and who made them when. Call it inside a transaction."""
-        time, author = now(), getpass.getuser()
+        time, author = now(), _author()
         for change in changes:
             before, after = _json(change.before), _json(change.after)
             if after is None:

@@ -122,11 +122,13 @@ class Edit:
         classes = self.rows(TissueClass).values()
         if len(classes) > MAX_CLASSES:
             raise OctclfError(f"A study holds at most {MAX_CLASSES} classes. Merge some first.")
+        taken = [row.colour for row in classes if not row.exclude]
+        suspicious = _REASSURING.fullmatch(name_key(name)) is None
         return self.put(
             TissueClass(
                 name=_required(name, "class"),
-                colour=colour or next_colour([row.colour for row in classes if not row.exclude]),
-                suspicious=_REASSURING.fullmatch(name_key(name)) is None,
+                colour=colour or next_colour(taken, suspicious),
+                suspicious=suspicious,
             )
         )
 

@@ -22,6 +22,11 @@ class LabelChange:
 
 def label_history(study: Study, most: int = 5000) -> list[LabelChange]:
     """List the latest changes to regions, newest first. Removed items keep their last names."""
+    with study.database.decoding():
+        return _label_changes(study, most)
+
+
+def _label_changes(study: Study, most: int) -> list[LabelChange]:
     rows = study.database.run(
         "SELECT table_name, row_id, coalesce(after, before) FROM history "
         "WHERE table_name IN ('classes', 'patients', 'specimens', 'scans', 'slides') ORDER BY id"

@@ -40,7 +40,8 @@ class Results:
 
     def read(self, entry: ResultEntry, record: type[R]) -> R:
         rows = self._database.run("SELECT record FROM results WHERE id = ?", entry.id)
-        return record.model_validate_json(rows[0][0])
+        with self._database.decoding():
+            return record.model_validate_json(rows[0][0])
 
 
 class Preferences:
@@ -51,7 +52,8 @@ class Preferences:
 
     def get(self, name: str, default: R) -> R:
         rows = self._database.run("SELECT record FROM preferences WHERE name = ?", name)
-        return default.model_validate_json(rows[0][0]) if rows else default
+        with self._database.decoding():
+            return default.model_validate_json(rows[0][0]) if rows else default
 
     def set(self, name: str, value: Record) -> None:
         self._database.run("REPLACE INTO preferences VALUES (?, ?)", name, value.model_dump_json())

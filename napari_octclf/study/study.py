@@ -12,9 +12,9 @@ from psygnal import Signal
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.palette import EXCLUDE_COLOUR
-from napari_octclf.study.backups import back_up
+from napari_octclf.study.backups import back_up, list_backups
 from napari_octclf.study.cache import ArrayCache, CacheLimit
-from napari_octclf.study.database import STUDY_FILE, Database, create_database
+from napari_octclf.study.database import STUDY_FILE, DamagedStudyError, Database, create_database
 from napari_octclf.study.edit import Edit
 from napari_octclf.study.records import Change, Source, TissueClass
 from napari_octclf.study.results import Preferences, Results
@@ -48,6 +48,10 @@ class Study:
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder).resolve()
         if not is_study(self.folder):
+            if list_backups(self.folder):
+                raise DamagedStudyError(
+                    f"{folder} has lost its {STUDY_FILE}. Restore one of the study's backups."
+                )
             raise OctclfError(
                 f"{folder} is not a study: it has no {STUDY_FILE}. "
                 "Choose a study's folder, or make a new study."
@@ -72,7 +76,8 @@ class Study:
     @classmethod
     def create(cls, folder: Path | str) -> Self:
         """Open the study in a folder, making it first if there is none."""
-        if not is_study(Path(folder)):
+        # Beside backups, a missing or empty study file is a loss, which a new one would hide.
+        if not list_backups(Path(folder)):
             exclude = TissueClass(
                 name="Exclude", colour=EXCLUDE_COLOUR, suspicious=False, exclude=True
             )

@@ -1,12 +1,18 @@
+import getpass
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
 import pytest
+import shapely
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.study import backups
 from napari_octclf.study.database import STUDY_FILE, DamagedStudyError
+from napari_octclf.study.history import label_history
+from napari_octclf.study.records import Region
 from napari_octclf.study.study import Study
 
 
@@ -40,6 +46,7 @@ def test_an_edit_that_cannot_be_stored_is_refused_and_earlier_ones_stay(study, f
         lambda content: b"not a study" * 500,
         lambda content: content[:4096] + bytes(len(content) - 4096),
         lambda content: content.replace(b'"name":"A"', b'"nome":"A"'),
+        lambda content: content.replace(b'"name":"A"', b'"name":"\xff"'),
     ],
 )
 def test_a_damaged_study_is_named_and_its_last_backup_has_every_edit(tmp_path, damage):
@@ -52,6 +59,8 @@ def test_a_damaged_study_is_named_and_its_last_backup_has_every_edit(tmp_path, d
         Study.create(tmp_path)
     backups.restore(tmp_path, backups.list_backups(tmp_path)[0])
     assert names(tmp_path) == ["A", "B"]
+    # The damaged file is set aside, and is not offered as the newest backup.
+    backups.restore(tmp_path, backups.list_backups(tmp_path)[0])
 
 
 def test_restoring_keeps_what_it_replaces_and_reaches_an_open_window(study, octclf):
@@ -93,3 +102,52 @@ def test_a_cache_entry_with_a_flipped_byte_is_never_believed(study, place):
     content[int(place * len(content))] ^= 0x55
     file.write_bytes(content)
     np.testing.assert_array_equal(study.cache.fetch("map", truth.copy), truth)
+
+
+@pytest.mark.parametrize("damage", [b"(40, 99)", b"(60, 99("])
+def test_a_large_cache_entry_with_a_damaged_header_is_never_believed(study, damage):
+    study.cache.put("map", np.ones((60, 99)))
+    (file,) = study.cache.folder.iterdir()
+    file.write_bytes(file.read_bytes().replace(b"(60, 99)", damage))
+    assert study.cache.get("map") is None
+
+
+def test_a_damaged_outline_or_history_is_named(tiny_study):
+    with tiny_study.edit("Draw") as edit:
+        edit.put(Region(class_id=1, outline=shapely.box(0, 0, 5, 5), plane="enface", scan_id=1))
+    tiny_study.database.run("UPDATE history SET after = '{' WHERE table_name = 'patients'")
+    with pytest.raises(DamagedStudyError):
+        label_history(tiny_study)
+    tiny_study.database.run("UPDATE regions SET record = json_set(record, '$.outline', '01Z')")
+    with pytest.raises(DamagedStudyError):
+        Study(tiny_study.folder)
+
+
+def test_a_lost_study_file_is_not_replaced_by_an_empty_study(tmp_path):
+    with Study.create(tmp_path) as study:
+        add_patient(study, "A")
+    (tmp_path / STUDY_FILE).unlink()
+    with pytest.raises(DamagedStudyError, match="backups"):
+        Study.create(tmp_path)
+    backups.restore(tmp_path, backups.list_backups(tmp_path)[0])
+    assert names(tmp_path) == ["A"]
+
+
+@pytest.mark.parametrize("attempt", range(5))
+def test_commands_that_make_one_study_at_once_keep_every_edit(tmp_path, attempt):
+    together = threading.Barrier(4)
+
+    def add(name):
+        together.wait()
+        with Study.create(tmp_path) as study:
+            add_patient(study, name)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add, "ABCD"))
+    assert sorted(names(tmp_path)) == [*"ABCD"]
+
+
+def test_an_account_without_a_name_can_edit(study, monkeypatch):
+    monkeypatch.setattr(getpass, "getuser", lambda: {}["uid not found"])
+    add_patient(study, "A")
+    assert names(study.folder) == ["A"]

@@ -173,3 +173,9 @@ def test_the_stamp_follows_labels_and_not_colours(study):
     assert study.state.stamp != stamp
     study.undo()
     assert study.state.stamp == stamp
+
+
+def test_green_waits_for_a_class_that_is_not_suspicious(study):
+    with study.edit("Add") as edit:
+        colours = [edit.tissue_class(name).colour for name in ("HGS", "Healthy")]
+    assert colours == ["#d55e00", "#009e73"]
