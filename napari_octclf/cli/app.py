@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 
 from cyclopts import App
 
@@ -38,7 +39,13 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A console that lacks "µ" or a patient's accent must not stop the command.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # pydicom remarks on every odd tag, beside the one message that a damaged file gets here.
+    warnings.filterwarnings("ignore", module="pydicom")
     try:
         app(arguments)
     except OctclfError as error:
         sys.exit(f"Error: {error}")
+    except OSError as error:
+        if error.filename is None:
+            raise
+        sys.exit(f"Error: Could not use {error.filename}: {error.strerror}. Check that path.")

@@ -1,7 +1,7 @@
 """The options that describe a scan, shared by every command that takes one."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
@@ -40,7 +40,7 @@ class ScanOptions:
     spacing: str | None = None
     refractive_index: float | None = None
     scale: str | None = None
-    db_range: str | None = None
+    db_range: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
     array: str | None = None
     layout: str | None = None
     modality: str | None = None
@@ -54,7 +54,7 @@ class ScanOptions:
             spacing=_spacing(self.spacing) if self.spacing else {},
             refractive_index=self.refractive_index,
             scale=self.scale,
-            db_range=self.db_range.split(",") if self.db_range else None,
+            db_range=pair(self.db_range, "db-range") if self.db_range else None,
             array=self.array,
             layout=parse_layout(self.layout),
             modality=self.modality,
@@ -62,6 +62,13 @@ class ScanOptions:
 
 
 FROM_FILE = ScanOptions()
+
+
+def pair(text: str, option: str) -> list[str]:
+    """Split an option's two numbers."""
+    if text.count(",") != 1:
+        raise OctclfError(f"Cannot read --{option} '{text}'. Give two numbers and a comma between.")
+    return text.split(",")
 
 
 def _spacing(text: str) -> dict[str, str]:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from napari_octclf.cli.options import FROM_FILE, ScanOptions
+from napari_octclf.cli.options import FROM_FILE, ScanOptions, pair
 from napari_octclf.cli.output import JsonFlag, print_json, print_notes, progress_bar
 from napari_octclf.core.errors import OctclfError
 
@@ -63,10 +63,8 @@ def reconstruct(
     named = {"auto": None, "none": (0, 0)}
     try:
         settings = RawSettings().but(
-            dispersion=named[dispersion]
-            if dispersion in named
-            else _pair(dispersion, "dispersion"),
-            wavelengths_nm=_pair(wavelengths, "wavelengths") if wavelengths else None,
+            dispersion=named[dispersion] if dispersion in named else pair(dispersion, "dispersion"),
+            wavelengths_nm=pair(wavelengths, "wavelengths") if wavelengths else None,
             even_in=even_in or "not stated",
             window=window,
             subtract_mean=subtract_mean,
@@ -82,12 +80,6 @@ def reconstruct(
     if json:
         size = dict(zip("yxz", made.scan.shape, strict=True))
         print_json({"size": size, "dispersion": made.dispersion})
-
-
-def _pair(text: str, option: str) -> list[str]:
-    if text.count(",") != 1:
-        raise OctclfError(f"Cannot read --{option} '{text}'. Give two numbers and a comma between.")
-    return text.split(",")
 
 
 def stitch(

@@ -17,7 +17,10 @@ from PIL import Image, UnidentifiedImageError
 
 from napari_octclf.core.arrays import Array, Bytes
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.io.stored import damaged, length_um
+from napari_octclf.io.formats.registry import TIFF_STARTS
+from napari_octclf.io.formats.tiff import check_whole
+from napari_octclf.io.formats.tiff_tags import measured_um
+from napari_octclf.io.stored import damaged
 
 MAX_SIDE_PX = 1_000_000
 
@@ -26,7 +29,6 @@ _UM_PER_TIFF_UNIT = {2: 25400.0, 3: 1e4}
 _COARSEST_TAGGED_UM = 15.0
 _NOT_TISSUE = ("label", "macro", "overview", "thumbnail")
 _FOR_PILLOW = [tifffile.PHOTOMETRIC[name] for name in ("PALETTE", "SEPARATED", "MINISWHITE")]
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,7 @@ class Level:
 def open_levels(path: Path) -> tuple[list[Level], float | None]:
     """Return a file's pyramid, largest first, and its pixel size in µm if it states one."""
     with path.open("rb") as file:
-        is_tiff = file.read(4) in _TIFF_STARTS
+        is_tiff = file.read(4) in TIFF_STARTS
     # OpenSlide takes any tiled TIFF as "generic", and then misses an OME-TIFF's pyramid.
     if openslide.OpenSlide.detect_format(path) not in (None, "generic-tiff"):
         levels, pixel_um = _open_vendor(path)
@@ -116,6 +118,7 @@ def _as_rgb(values: Array, white: float) -> Bytes:
 def _open_tiff(path: Path) -> tuple[list[Level], float | None]:
     with ExitStack() as opened:
         tiff = opened.enter_context(tifffile.TiffFile(path))
+        check_whole(path, tiff)
         tissue = [s for s in tiff.series if not any(w in s.name.lower() for w in _NOT_TISSUE)]
         series = max(tissue or tiff.series, key=lambda s: s.sizes["height"] * s.sizes["width"])
         page = series.keyframe
@@ -170,11 +173,13 @@ def _tiff_pixel_um(tiff: tifffile.TiffFile, series: Any) -> float | None:
     if tiff.ome_metadata:
         for pixels in ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels"):
             if pixels.get("SizeX") == str(series.sizes["width"]) and pixels.get("PhysicalSizeX"):
-                return length_um(pixels.get("PhysicalSizeX"), pixels.get("PhysicalSizeXUnit", "µm"))
+                return measured_um(
+                    pixels.get("PhysicalSizeX"), pixels.get("PhysicalSizeXUnit", "µm")
+                )
     per_unit = series.keyframe.resolution[0]
     if not per_unit:
         return None
-    if stated := length_um(1 / per_unit, (tiff.imagej_metadata or {}).get("unit")):
+    if stated := measured_um(1 / per_unit, (tiff.imagej_metadata or {}).get("unit")):
         return stated
     size = _UM_PER_TIFF_UNIT.get(series.keyframe.resolutionunit, 0.0) / per_unit
     return float(size) if size <= _COARSEST_TAGGED_UM else None

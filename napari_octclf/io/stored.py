@@ -1,5 +1,6 @@
 """What every reader returns, and the checks that readers share."""
 
+import errno
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -87,6 +88,12 @@ def reading(path: Path) -> Iterator[None]:
             "expand. Export it again."
         ) from error
     except Exception as error:  # Format libraries raise every kind of exception on damaged files.
+        # Seeking to a damaged offset gives EINVAL. Other numbered errors are not the content's.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise OctclfError(
+                f"Could not read {path}: {error.strerror}. Check its name, its drive and that the "
+                "disk has free space."
+            ) from error
         raise damaged(path, str(error)[:200] or type(error).__name__) from error
 
 

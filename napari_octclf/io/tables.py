@@ -159,11 +159,24 @@ def _sheets(path: Path) -> Iterator[_Lines]:
 
     with ZipFile(path) as archive:
         check_archive(path, archive, MAX_TABLE_BYTES)
-    book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+    content = io.BytesIO(path.read_bytes())
+    # Only the full book knows its merged cells, and only the streamed one passes over empty ones.
+    full = openpyxl.load_workbook(content)
+    book = openpyxl.load_workbook(content, read_only=True, data_only=True)
     for sheet in sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible"):
         # Some programs misstate a sheet's size.
         sheet.reset_dimensions()
-        yield [[_shown(cell) for cell in row[:_MAX_COLUMNS]] for row in sheet.iter_rows()]
+        lines = [[_shown(cell) for cell in row[:_MAX_COLUMNS]] for row in sheet.iter_rows()]
+        for merged in full[sheet.title].merged_cells.ranges:
+            _fill_down(lines[merged.min_row - 1 : merged.max_row], merged.min_col - 1)
+        yield lines
+
+
+def _fill_down(lines: _Lines, column: int) -> None:
+    """Give a cell that is merged over several rows, such as a diagnosis, to each that is in use."""
+    for line in filter(any, lines[1:]):
+        line += [""] * (column + 1 - len(line))
+        line[column] = "".join(lines[0][column : column + 1])
 
 
 def _shown(cell: Any) -> str:

@@ -56,3 +56,15 @@ def test_info_on_a_real_slide(octclf, reference_data):
         octclf("info", reference_data / "slides/cmu-1-small-region.svs", "--json").out
     )
     assert (said["size"]["x"], said["size"]["y"], said["spacing_um"]["x"]) == (2220, 2967, 0.499)
+
+
+def test_a_path_that_the_system_refuses_gets_a_message(octclf, tmp_path):
+    for command in ("list", "info"):
+        with pytest.raises(SystemExit, match="x" * 300) as failed:
+            octclf(command, tmp_path / ("x" * 300))
+        assert "damaged" not in str(failed.value)
+
+
+def test_a_db_range_may_start_with_a_minus(octclf, stack):
+    facts = json.loads(octclf("info", stack, "--db-range", "-10,50", "--json").out)
+    assert facts["db_range"] == [-10, 50]

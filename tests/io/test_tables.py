@@ -95,3 +95,14 @@ def test_text_never_becomes_a_formula(tmp_path):
         assert list(csv.reader(file))[1] == ["'=1+1", "' @x", "Zoë", "-2.5", ""]
     cells = openpyxl.load_workbook(tmp_path / "a.xlsx").active[2]
     assert [(cell.value, cell.data_type) for cell in cells[::3]] == [("=1+1", "s"), (-2.5, "n")]
+
+
+def test_a_cell_that_is_merged_over_rows_holds_for_each(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (COLUMNS, ["A", 3.5], [None, 4], ["B"], ["C"]):
+        book.active.append(row)
+    for merged in ("A2:A3", "B3:B4"):
+        book.active.merge_cells(merged)
+    book.save(tmp_path / "a.xlsx")
+    table = read_table(tmp_path / "a.xlsx", COLUMNS)
+    assert values(table) == [("A", 3.5), ("A", 4), ("B", 4), ("C", None)]

@@ -1,5 +1,7 @@
 """OME-Zarr images of versions 0.1 to 0.5, and bare Zarr arrays."""
 
+import re
+import struct
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,9 +10,12 @@ import numpy as np
 import zarr
 
 from napari_octclf.core.description import ScanDescription
+from napari_octclf.io.formats.registry import files_of
 from napari_octclf.io.formats.tiff_tags import OWN_KEY
 from napari_octclf.io.lazy import Permuted
-from napari_octclf.io.stored import StoredArray, choose_array, damaged, length_um
+from napari_octclf.io.stored import StoredArray, check_holds, choose_array, damaged, length_um
+
+_BLOSC_LENGTH = struct.Struct("<12xI")
 
 
 def read(path: Path, wanted: ScanDescription) -> StoredArray:
@@ -30,7 +35,19 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
 def _checked(path: Path, array: Any) -> Any:
     if array.size and not array.nchunks_initialized:
         raise damaged(path, "it has none of its chunks")
+    codecs = [type(codec).__name__ for codec in array.compressors]
+    if array.shards is None and codecs in (["Blosc"], ["BloscCodec"]):
+        for name, file in files_of(path / array.path).items():
+            if re.fullmatch(r"(c[./])?[\d./]+", name):
+                _check_blosc(file)
     return array
+
+
+def _check_blosc(chunk: Path) -> None:
+    """Blosc believes its header, and would decode whatever lies in memory past a cut chunk."""
+    with chunk.open("rb") as file:
+        (claimed,) = _BLOSC_LENGTH.unpack(file.read(_BLOSC_LENGTH.size))
+    check_holds(chunk, claimed, chunk.stat().st_size)
 
 
 def _image(path: Path, group: Any, multiscale: dict[str, Any], own: object) -> StoredArray:
@@ -56,8 +73,13 @@ def _image(path: Path, group: Any, multiscale: dict[str, Any], own: object) -> S
         colour=bool(colour),
         z_is_nominal=spatial == "zyx",
     )
+    if (held := array.nchunks_initialized) < array.nchunks:
+        count = f"has {held} of its {array.nchunks} chunks"
+        if own is not None:
+            raise damaged(path, f"it {count}")
+        # Other writers may leave out chunks that are all zero.
+        note = f"{path.name} {count}. The rest read as empty: copy it again if they should not be."
+        return replace(stored, notes=(note,))
     if own is None:
         return stored
-    if array.nchunks_initialized < array.nchunks:
-        raise damaged(path, f"it has {array.nchunks_initialized} of its {array.nchunks} chunks")
     return replace(stored, said=ScanDescription.model_validate(own), z_is_nominal=False)

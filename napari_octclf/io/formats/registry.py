@@ -26,13 +26,14 @@ SCAN_SUFFIXES = (
     *BINARY_SUFFIXES,
 )
 
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Noise keeps a real scan from being compressed by anything near this factor.
 _MAX_PACKING = 50
 
 # A module of this package, the place of a signature in the file, and the signatures.
 _SIGNATURES = (
     ("dicom", 128, (b"DICM",)),
-    ("tiff", 0, (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),
+    ("tiff", 0, TIFF_STARTS),
     ("picture", 0, (b"\x89PNG", b"\xff\xd8\xff")),
     ("npy", 0, (b"\x93NUMPY",)),
     ("hdf5", 0, (b"\x89HDF", b"MATLAB 7.3")),

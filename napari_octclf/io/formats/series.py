@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from napari_octclf.io.lazy import Pages
 from napari_octclf.io.stored import StoredArray, reading, sized
 
 
-def slice_files(folder: Path) -> tuple[list[Path], list[Path]]:
+def _slice_files(folder: Path) -> tuple[list[Path], list[Path]]:
     """Return the largest set of images named alike but for numbers, in order, and the others."""
     alike = defaultdict(list)
     for file in natsorted(files_of(folder).values(), key=lambda file: file.name.casefold()):
@@ -29,7 +30,7 @@ def slice_files(folder: Path) -> tuple[list[Path], list[Path]]:
 
 
 def read(path: Path, wanted: ScanDescription) -> StoredArray:
-    files, others = slice_files(path)
+    files, others = _slice_files(path)
     if len(files) < 2:
         raise OctclfError(
             f"{path} holds no series of numbered images. Choose a folder with one file for each "
@@ -40,10 +41,10 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
     slices = [open_stored(file, ScanDescription()) for file in files]
     _check_alike(path, files, slices)
     first, positions = slices[0], [stored.position for stored in slices]
-    numbers = [position for position in positions if position is not None]
+    numbers = [Decimal(position) for position in positions if position is not None]
     if len(set(numbers)) < len(files):
         numbers = _numbers(path, files)
-    files = [files[at] for at in np.argsort(numbers)]
+    files = [file for _, file in sorted(zip(numbers, files, strict=True))]
     notes = [*first.notes, *_gaps(path, sorted(numbers))]
     if others:
         left_out = ", ".join(file.name for file in others[:5]) + ", …" * (len(others) > 5)
@@ -86,17 +87,32 @@ def _check_alike(path: Path, files: Sequence[Path], slices: Sequence[StoredArray
             )
 
 
-def _numbers(path: Path, files: Sequence[Path]) -> list[int]:
-    """Return the number in each name that counts the slices: the one with the fewest gaps."""
-    columns = zip(*([int(n) for n in re.findall(r"\d+", file.name)] for file in files), strict=True)
-    counters = [column for column in columns if len(set(column)) == len(files)]
+def _numbers(path: Path, files: Sequence[Path]) -> list[Decimal]:
+    """Return the number in each name that counts the slices: the most evenly spaced one."""
+    whole, decimal = (
+        list(zip(*(map(Decimal, re.findall(number, file.name)) for file in files), strict=True))
+        for number in (r"\d+", r"\d+\.\d+")
+    )
+    counters = [column for column in (*whole, *decimal) if len(set(column)) == len(files)]
     if not counters:
         raise _mixed(path, files[0], files[-1])
-    return list(min(counters, key=lambda column: max(column) - min(column)))
+    counter = min(counters, key=lambda c: ((max(c) - min(c)) / _step(c), _step(c)))
+    # The files are in natural order. A plain count overrules that, and a clock's seconds do not.
+    plain = max(counter) - min(counter) < len(files) * 11 // 10
+    if list(counter) != sorted(counter) and counter not in decimal and not plain:
+        raise OctclfError(
+            f"The names in {path}, such as {files[0].name}, do not show the order of the slices. "
+            "Number them 1, 2, 3 and so on."
+        )
+    return list(counter)
 
 
-def _gaps(path: Path, numbers: Sequence[int]) -> list[str]:
-    step = min(after - before for before, after in pairwise(numbers))
+def _step(numbers: Sequence[Decimal]) -> Decimal:
+    return min(after - before for before, after in pairwise(sorted(numbers)))
+
+
+def _gaps(path: Path, numbers: Sequence[Decimal]) -> list[str]:
+    step = _step(numbers)
     gaps = [f"{a} and {b}" for a, b in pairwise(numbers) if b - a >= 2 * step]
     if not gaps:
         return []

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import struct
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,13 +24,15 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 _COLOUR_MODELS = (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
 # A tiled colour image with a side longer than this is a slide, even without a pyramid.
 _SLIDE_PX = 4096
+# ImageDescription, XResolution, YResolution and Software.
+_DESCRIBING_TAGS = (270, 282, 283, 305)
 
 
 def read(path: Path, wanted: ScanDescription) -> StoredArray:
     with tifffile.TiffFile(path) as tiff:
         if tiff.is_svs or tiff.is_ndpi:
             raise OctclfError(f"{path} is a whole slide, not a scan. Add it as a slide.")
-        _check_whole(path, tiff)
+        check_whole(path, tiff)
         number, name = _choose_series(path, tiff, wanted)
         series = tiff.series[number]
         if number == 0 and _is_one_stack(tiff):
@@ -46,14 +49,14 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
 def holds_slide(path: Path) -> bool:
     """Whether a TIFF file comes from a slide scanner."""
     with tifffile.TiffFile(path) as tiff:
-        _check_whole(path, tiff)
+        check_whole(path, tiff)
         series, page = tiff.series[0], tiff.pages.first
         large = series.is_pyramidal or max(page.shape) > _SLIDE_PX
         flat_colour = series.ndim == 3 and series.shape[series.axes.find("C")] in (3, 4)
         return bool(tiff.is_svs or (flat_colour and large and page.is_tiled))
 
 
-def _check_whole(path: Path, tiff: tifffile.TiffFile) -> None:
+def check_whole(path: Path, tiff: tifffile.TiffFile) -> None:
     """Refuse a file that is cut short, of which tifffile would read the first part."""
     if not tiff.pages:
         raise damaged(path, "it has no readable page")
@@ -61,6 +64,8 @@ def _check_whole(path: Path, tiff: tifffile.TiffFile) -> None:
         # Before tifffile's own parser, which would expand entities.
         ElementTree.fromstring(tiff.ome_metadata)
     handle, layout = tiff.filehandle, tiff.tiff
+    if any(_tags_run_out(tiff, page.offset) for page in (tiff.pages[0], tiff.pages[-1])):
+        raise damaged(path, "its description runs past the file's end")
     handle.seek(tiff.pages.next_page_offset or 0)
     if handle.read(layout.offsetsize) != bytes(layout.offsetsize):
         raise damaged(path, f"it breaks off after page {len(tiff.pages)}")
@@ -68,6 +73,19 @@ def _check_whole(path: Path, tiff: tifffile.TiffFile) -> None:
     held = sum(series.size for series in tiff.series) // tiff.pages.first.size
     if claimed > held:
         raise damaged(path, f"its header claims {claimed} images and it has {held}")
+
+
+def _tags_run_out(tiff: tifffile.TiffFile, page_offset: int) -> bool:
+    """Many writers put the spacing last, and tifffile passes over a tag that is not all there."""
+    handle, layout = tiff.filehandle, tiff.tiff
+    handle.seek(page_offset)
+    (count,) = struct.unpack(layout.tagnoformat, handle.read(layout.tagnosize))
+    places = (page_offset + layout.tagnosize + at * layout.tagsize for at in range(count))
+    tags = (tifffile.TiffTag.fromfile(tiff, offset=place, validate=False) for place in places)
+    return any(
+        tag.code in _DESCRIBING_TAGS and tag.valueoffset + tag.valuebytecount > handle.size
+        for tag in tags
+    )
 
 
 def _is_one_stack(tiff: tifffile.TiffFile) -> bool:

@@ -21,6 +21,8 @@ _PRINT_DPI = np.array([72, 96, 100, 120, 144, 150, 200, 240, 300, 400, 600, 1200
 # number gives pixels coarser than this.
 _COARSEST_INCH_UM = 25.0
 _COARSEST_UM = 500.0
+# Just finer than 300 dpi. Below it, a real pixel size may match a printing resolution by chance.
+_FINEST_CONVERTED_UM = 80.0
 
 
 def with_metadata(
@@ -38,18 +40,32 @@ def with_metadata(
         rows, columns = _resolution_steps(page)
         steps = (
             length_um(imagej.get("spacing"), imagej.get("zunit", imagej["unit"])),
-            length_um(rows, imagej.get("yunit", imagej["unit"])),
-            length_um(columns, imagej["unit"]),
+            measured_um(rows, imagej.get("yunit", imagej["unit"])),
+            measured_um(columns, imagej["unit"]),
         )
-        return _with_steps(stored, steps, stack, named_z="Z" in tiff.series[series].axes)
+        # Unless told otherwise, tifffile calls the pages channels, even beside a z spacing.
+        names = tiff.series[series].axes
+        named_z = any(steps) if "Z" in names else steps[0] is not None and "T" not in names
+        return _with_steps(stored, steps, stack, named_z)
     return _plain(path, page, stored, stack)
+
+
+def _is_for_printing(step_um: float) -> bool:
+    return bool(np.isclose(_UM_PER_INCH / step_um, _PRINT_DPI, rtol=3e-3).any() and step_um % 1)
+
+
+def measured_um(value: float | str | None, unit: str | None) -> float | None:
+    """Return a stated pixel size, unless it is 72 dpi or the like that a converter carried over."""
+    step_um = length_um(value, unit)
+    placeholder = step_um and step_um > _FINEST_CONVERTED_UM and _is_for_printing(step_um)
+    return None if placeholder else step_um
 
 
 def _with_steps(
     stored: StoredArray, steps: tuple[float | None, ...], stack: bool, named_z: bool = False
 ) -> StoredArray:
-    """Add the (page, row, column) steps. Pages that are called z and have a step may be depth."""
-    if stack and named_z and steps[0] is not None:
+    """Add the (page, row, column) steps. Pages that are called z may be depth."""
+    if stack and named_z:
         return replace(stored, steps_um=steps, said=stored.said.but(axes="zyx"), z_is_nominal=True)
     return replace(stored, steps_um=steps if stack else steps[1:])
 
@@ -70,7 +86,7 @@ def _plain(path: Path, page: tifffile.TiffPage, stored: StoredArray, stack: bool
     if rows is None or columns is None or unit_um is None:
         return stored
     step_um = columns * unit_um
-    if np.isclose(_UM_PER_INCH / step_um, _PRINT_DPI, rtol=3e-3).any() and step_um % 1:
+    if _is_for_printing(step_um):
         return stored
     if step_um <= (_COARSEST_INCH_UM if unit_um == _UM_PER_INCH else _COARSEST_UM):
         steps = (None, length_um(rows * unit_um, "um"), length_um(step_um, "um"))
@@ -89,7 +105,7 @@ def _ome(tiff: tifffile.TiffFile, series: int, stored: StoredArray, stack: bool)
     image = ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image")[series]
     pixels = image.find("{*}Pixels").attrib
     steps = tuple(
-        length_um(pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "um"))
+        measured_um(pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "um"))
         for axis in "ZYX"
     )
     text = image.findtext("{*}Description") or ""

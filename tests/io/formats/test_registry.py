@@ -5,6 +5,7 @@ import os
 import zipfile
 
 import h5py
+import numcodecs
 import numpy as np
 import pytest
 import scipy.io
@@ -113,3 +114,15 @@ def test_a_file_without_a_header_needs_a_layout_that_fits_exactly(tmp_path, volu
         with pytest.raises(MissingInfoError, match="5,047 bytes") as asked:
             read_scan(path, describe(axes="yxz", layout=parse_layout(wrong)))
         assert asked.value.fields == ("layout",)
+
+
+@pytest.mark.parametrize(
+    ("version", "codec"), [(2, numcodecs.Blosc()), (3, zarr.codecs.BloscCodec())]
+)
+def test_a_blosc_chunk_that_is_cut_short_is_refused(tmp_path, volume, version, codec):
+    path = tmp_path / "a.zarr"
+    zarr.create_array(path, data=volume, zarr_format=version, compressors=codec)
+    np.testing.assert_array_equal(read_scan(path, describe(axes="yxz")).data, volume)
+    os.truncate(path / ("0.0.0" if version == 2 else "c/0/0/0"), 50)
+    with pytest.raises(OctclfError, match=r"a\.zarr.*cut short"):
+        read_scan(path, BSCANS)

@@ -60,3 +60,23 @@ def test_the_real_exported_series(reference_data):
     assert scan.spacing == describe().spacing
     assert "5.41 µm" in scan.notes[0]
     assert "gap" in scan.notes[1]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["y0.25mm.tif", "y0.5mm.tif", "y0.75mm.tif", "y1.0mm.tif", "y1.25mm.tif"],
+        ["P1.8.tif", "P1.9.tif", "P1.10.tif", "P1.11.tif", "P1.12.tif"],
+        ["focus83_1.tif", "focus7_2.tif", "focus40_3.tif", "focus9_4.tif", "focus55_5.tif"],
+    ],
+)
+def test_the_number_that_counts_the_slices_gives_their_order(tmp_path, names):
+    write(tmp_path, names)
+    scan = read_scan(tmp_path, BSCANS)
+    assert (list(scan.data[:, 0, 0]), scan.notes) == ([0, 1, 2, 3, 4], ())
+
+
+def test_slices_are_not_ordered_by_a_clocks_seconds(tmp_path):
+    write(tmp_path, ["12-00-55.tif", "12-00-58.tif", "12-01-01.tif", "12-01-04.tif"])
+    with pytest.raises(OctclfError, match="order of the slices"):
+        read_scan(tmp_path, BSCANS)

@@ -144,3 +144,18 @@ def test_real_myoct_files(reference_data):
     assert indexed.spacing.z / 1.33 == pytest.approx(scan.spacing.z)
     bare = read_scan(reference_data / "oct-surface/DSOld49_Slice49.tif")
     assert (bare.shape, bare.spacing, bare.description.scale) == ((1, 500, 291), Spacing(), None)
+
+
+def test_72_dpi_that_a_converter_turned_into_micrometres_is_no_spacing(tmp_path, volume):
+    sizes = {"axes": "ZYX", "PhysicalSizeX": 25400 / 72, "PhysicalSizeY": 100}
+    tifffile.imwrite(tmp_path / "a.ome.tif", volume, metadata=sizes)
+    scan = read_scan(tmp_path / "a.ome.tif")
+    assert (scan.shape, scan.spacing) == ((14, 18, 10), Spacing(y=100))
+
+
+def test_a_tiff_whose_spacing_was_cut_off_is_refused(tmp_path, volume):
+    path = tmp_path / "a.ome.tif"
+    tifffile.imwrite(path, volume[0], metadata={"PhysicalSizeX": 5})
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(OctclfError, match=r"a\.ome\.tif.*cut short"):
+        read_scan(path)
