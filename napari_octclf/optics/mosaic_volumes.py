@@ -21,12 +21,15 @@ from napari_octclf.optics.mosaic_tiles import Tile
 # The most bins along y, x and z. Depth stays finer in the search, since a surface is sharp.
 _KEPT, _SEARCHED = (160, 160, 160), (40, 40, 100)
 _MOST_STEPS = 10
-_LEAST_SIDE, _LEAST_SHARE, _LEAST_DEPTH_SHARE = 3, 0.04, 0.5
+_LEAST_SIDE, _LEAST_SHARE, _LEAST_DEPTH_SHARE = 3, 0.08, 0.5
 _PEAKS = 3
 # A peak must fit this many times better than any shift so many bins to its side.
 _STANDS_OUT, _ASIDE = 1.3, 4
 # The natural logarithm of the odds at which a shift is believed.
 _CONVINCING = 20.0
+# Structure is broad beyond this many bins, and may differ by this many times what speckle gives.
+_BROAD, _MOST_EXCESS = (2.5, 2.5, 6.0), 2.0
+_MEDIAN_OF_SQUARE = 0.455  # Of a standard normal variable.
 
 Shift = tuple[int, ...]
 
@@ -118,6 +121,25 @@ def _log_odds(first: Floats, second: Floats) -> float:
     return float(np.sum(shared * (a * b - shared * each) / (power * apart) - np.log(apart) / 2))
 
 
+def _excess(first: Floats, second: Floats) -> float:
+    """How many times more the two differ in broad structure than their speckle explains.
+
+    A sloping surface that both share earns high odds, whatever lies beneath it.
+    """
+    a, b = (ndimage.gaussian_filter(part, _BROAD).astype(float) for part in (first, second))
+    both = (a + b) / 2
+    # Gain need not lift the noise, roll-off goes with depth, and the shift is a whole bin.
+    terms = np.array([a - b, both, both**2, *np.gradient(both)])
+    difference, *allowed = (terms - terms.mean(axis=(1, 2), keepdims=True)).reshape(len(terms), -1)
+    left = difference - np.linalg.lstsq(np.transpose(allowed), difference)[0] @ allowed
+    speckle = np.median(fft.dctn(first - second, norm="ortho") ** 2) / _MEDIAN_OF_SQUARE
+    kept = [
+        np.sum(ndimage.gaussian_filter1d(np.eye(length), sigma) ** 2) / length
+        for length, sigma in zip(first.shape, _BROAD, strict=True)
+    ]
+    return float(left.var() / (speckle * np.prod(kept) + 1e-12))
+
+
 def _settle(first: Body, second: Body, shift: Shift, progress: Progress) -> Match | None:
     """Descend to the shift at which the tiles differ least, and weigh the evidence for it."""
 
@@ -141,7 +163,9 @@ def _settle(first: Body, second: Body, shift: Shift, progress: Progress) -> Matc
     for _ in range(_MOST_STEPS):
         shift = min([shift, *along(0), *along(1), *along(2)], key=misfit)
     a, b = parts(shift)
-    if (odds := _log_odds(a, b)) < _CONVINCING:
+    # Binning leaves less speckle, beside which the small misfits of a true match look larger.
+    allowed = _MOST_EXCESS * np.sqrt(first.bins.prod())
+    if (odds := _log_odds(a, b)) < _CONVINCING or _excess(a, b) > allowed:
         return None
     between = [vertex(*(-misfit(at) for at in along(axis))) for axis in range(3)]
     y, x, z = (np.add(shift, between) * first.bins).tolist()

@@ -166,11 +166,12 @@ def _assessed(pairs: Floats, kind: Kind, unit: Floats) -> LandmarkFit:
 
 
 def _left_out_errors(pairs: Floats, kind: Kind, unit: Floats) -> Floats | None:
-    if len(pairs) <= LEAST_PAIRS[kind]:
+    # A pair that is listed twice is no check on itself.
+    if len(np.unique(pairs, axis=0)) <= LEAST_PAIRS[kind]:
         return None
     errors = np.empty(len(pairs))
     for index in range(len(pairs)):
-        others = np.delete(pairs, index, axis=0)
+        others = pairs[(pairs != pairs[index]).any(axis=1)]
         if _on_a_line(others[:, :2]) or _on_a_line(others[:, 2:] * unit):
             return None
         errors[index] = _misses(_fitted(others, kind, unit), pairs[index : index + 1], unit)[0]

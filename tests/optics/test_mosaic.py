@@ -113,6 +113,17 @@ def test_structure_too_smooth_for_the_maps_is_matched_in_three_dimensions(surfac
     assert not survey(cut_from_smooth_block([(0, 0, 7), (3, 70, 2)], surface)).matches
 
 
+def test_a_shared_slope_does_not_join_tiles_whose_tissue_differs():
+    rng = np.random.default_rng(1)
+    y, x, z = np.ogrid[:96, :96, :56]
+    depth, scans = z - (16 + 0.04 * y + 0.03 * x), []
+    for _ in range(3):
+        field = ndimage.gaussian_filter(rng.standard_normal((96, 96, 1)), (6, 6, 0))
+        tissue = 2e3 * np.exp(-0.05 * depth) * np.where(field > field.std(), 4, 1) * (depth > 0)
+        scans.append(Scan(10 * np.log10((tissue + 1) * rng.exponential(size=tissue.shape))))
+    assert not survey(scans).matches
+
+
 def test_a_bare_ramp_fits_anywhere_and_is_not_placed():
     scans = cut_from_smooth_block([(0, 0, 0), (3, 40, 2)], lambda x: 15 + x / 10, contrast_db=0)
     assert not survey(scans).matches

@@ -69,3 +69,8 @@ def test_swapped_pairs_cannot_fold_the_tissue():
     with pytest.raises(OctclfError, match="fold the tissue"):
         fit_landmarks(pairs, "spline")
     assert not fit_landmarks(pairs).confident
+
+
+def test_a_pair_that_is_listed_twice_does_not_vouch_for_itself():
+    wrong = np.hstack([SLIDE[:3], [(10, 10), (30, 200), (90, 40)]])
+    assert not fit_landmarks(np.vstack([wrong, wrong])).confident
