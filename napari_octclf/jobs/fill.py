@@ -8,7 +8,8 @@ from napari_octclf.core.arrays import Ints, Mask
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.geometry import pixel_box, rasterise
 from napari_octclf.core.progress import SILENT, Progress
-from napari_octclf.core.scan import Plane, plane_shape
+from napari_octclf.core.scan import plane_shape
+from napari_octclf.jobs.region_checks import plane_tissue
 from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.study.placement import PlacedRegion, carry, regions_on_scan
 from napari_octclf.study.records import Region
@@ -85,7 +86,7 @@ def fill_region(
     for other in regions_on_scan(state, scan_id):
         if other.region.id != region_id and other.bscan == placed.bscan:
             inside &= ~rasterise(other.outline, box)
-    corners = pack_windows(inside, _tissue(prepared, placed, progress)[box], window)
+    corners = pack_windows(inside, plane_tissue(prepared, placed, progress)[box], window)
     if not corners:
         raise OctclfError(
             f"No window of {window[1]} × {window[0]} pixels fits wholly on this region's tissue. "
@@ -121,14 +122,3 @@ def _scans_reached(state: State, placed: PlacedRegion, scan_id: int) -> set[int]
         for other in others
         if any(there.region == placed.region for there in regions_on_scan(state, other))
     }
-
-
-def _tissue(prepared: PreparedScan, placed: PlacedRegion, progress: Progress) -> Mask:
-    if prepared.scan.plane is not None:
-        return prepared.image_tissue(progress)
-    tissue = prepared.tissue(progress)
-    if placed.plane is Plane.ENFACE:
-        return tissue
-    depths = np.arange(prepared.scan.shape[2])[:, None]
-    below: Mask = tissue[placed.bscan] & (depths >= prepared.surface(progress)[placed.bscan])
-    return below

@@ -53,7 +53,8 @@ def _overlaps(state: State, regions: Sequence[PlacedRegion]) -> Iterator[Finding
             yield Finding(one.region.id, f"Overlaps {state.classes[other.region.class_id].name}")
 
 
-def _tissue(prepared: PreparedScan, placed: PlacedRegion, progress: Progress) -> Mask:
+def plane_tissue(prepared: PreparedScan, placed: PlacedRegion, progress: Progress) -> Mask:
+    """Return the tissue mask of the plane that a region lies on."""
     if prepared.scan.plane is not None:
         return prepared.image_tissue(progress)
     tissue = prepared.tissue(progress)
@@ -65,7 +66,7 @@ def _tissue(prepared: PreparedScan, placed: PlacedRegion, progress: Progress) ->
 
 def tissue_share(prepared: PreparedScan, placed: PlacedRegion, progress: Progress) -> float:
     """Return how much of a region is tissue. What lies off the scan is not."""
-    tissue = _tissue(prepared, placed, progress)
+    tissue = plane_tissue(prepared, placed, progress)
     box = pixel_box(placed.outline, tissue.shape)
     covered = np.count_nonzero(rasterise(placed.outline, box) & tissue[box])
     return float(min(covered / placed.outline.area, 1.0))
