@@ -45,13 +45,7 @@ class DockedWorkspace(Workspace):
         if alone:
             self.session.study_changed.connect(self._set_title)
             self.add_action("View", "Light or dark theme", _switch_theme, needs_study=False)
-            menu = self.menus["Study"]
-            last = [
-                menu.addSeparator(),
-                self.add_action("Study", "Quit", self._quit, needs_study=False),
-            ]
-            # Some steps add their entries late.
-            menu.aboutToShow.connect(lambda: menu.addActions([entry for entry in last if entry]))
+            self.add_action("Study", "Quit", self._quit, needs_study=False)
 
     def _quit(self) -> None:
         cast(QWidget, self.window()).close()
@@ -68,6 +62,7 @@ class DockedWorkspace(Workspace):
             dock.destroyed.connect(self.session.close)
             dock.destroyed.connect(self.deleteLater)
             dock.topLevelChanged.connect(self._arrange)
+            self.ensurePolished()
             for pane in self.panes:
                 pane.warm_up()
             if self._alone:
@@ -105,7 +100,9 @@ class DockedWorkspace(Workspace):
         """Take a window of our own where there is no room for both us and the user's layers."""
         if (dock := self._dock) is not None and (window := dock.parentWidget()) is not None:
             crowded = window.width() < self.minimumSizeHint().width() + _NAPARI_WIDTH_PX
-            dock.setFloating(self.napari_panels.isChecked() and crowded)
+            # Qt hides a dock even if nothing changes, which would cost the panes their canvases.
+            if (floating := self.napari_panels.isChecked() and crowded) != dock.isFloating():
+                dock.setFloating(floating)
             if dock.isFloating():
                 dock.setGeometry(window.geometry().adjusted(120, 40, -10, -10))
             self._arrange()

@@ -9,6 +9,7 @@ from typing import Any
 
 import napari
 from napari.qt import get_qapp
+from numba.core.registry import cpu_target
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.gui.host import DockedWorkspace
@@ -18,7 +19,9 @@ def favour_the_window() -> None:
     """Keep the interpreter from stalling the window. It is for a process that is ours alone."""
     # A job keeps the interpreter this long each time that a repaint asks for it, which is often.
     sys.setswitchinterval(0.0005)
-    # A full collection would otherwise walk all of napari's objects, which never die.
+    # numba loads most of itself only when it is first asked for a kernel.
+    cpu_target.target_context.refresh()
+    # A full collection would otherwise walk all of the libraries' objects, which never die.
     gc.freeze()
 
 

@@ -2,17 +2,19 @@
 
 from typing import Any, Literal
 
+import dask.array
 import numpy as np
 
 from napari_octclf.core.scan import Plane, Scan, depth_step_um
+from napari_octclf.optics.prepared import PreparedScan
+from napari_octclf.simulation.anatomy import Lesion
+from napari_octclf.simulation.specimens import DEMO, simulate_specimen
 
 LayerData = tuple[Any, dict[str, Any], Literal["image"]]
 
 
 def scan_layer(scan: Scan, name: str) -> LayerData:
     """Return a volume as a stack of B-scans, or a single image; in µm if every spacing is known."""
-    import dask.array
-
     whole: Any = scan.data
     if not isinstance(whole, np.ndarray):
         chunks = (1, *scan.shape[1:])
@@ -35,9 +37,6 @@ def scan_layer(scan: Scan, name: str) -> LayerData:
 
 def sample_layers() -> list[LayerData]:
     """Return napari's sample data: a simulated specimen with a tumour, and its composite."""
-    from napari_octclf.optics.prepared import PreparedScan
-    from napari_octclf.simulation.anatomy import Lesion
-    from napari_octclf.simulation.specimens import DEMO, simulate_specimen
 
     scan = simulate_specimen("Healthy", scanner=DEMO, lesions=[Lesion("HGS", 2000.0)]).scan
     volume, options, kind = scan_layer(scan, "OCT volume (simulated)")

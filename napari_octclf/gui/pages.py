@@ -10,10 +10,10 @@ class Pages(QTabWidget):
         super().__init__()
         self._bar = QTabBar()
         self.setTabBar(self._bar)
-        self.setTabBarAutoHide(True)
         self._bar.setExpanding(False)
         self._bar.setDrawBase(False)
         self.addTab(pictures, "Pictures")
+        self._bar.hide()
 
     def show_pictures(self) -> None:
         self.setCurrentIndex(0)
@@ -29,6 +29,11 @@ class Pages(QTabWidget):
             index = self.addTab(page, literal(title))
             self._bar.setTabButton(index, QTabBar.ButtonPosition.RightSide, close)
         self.setCurrentWidget(page)
+        # Only now, or the pictures would be resized and drawn again on their way out.
+        self._bar.show()
+
+    def tabRemoved(self, _: int) -> None:
+        self._bar.setVisible(self.count() > 1)
 
     def close_all(self) -> None:
         while self.count() > 1:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 from qtpy.QtCore import QPointF, QRectF, QSize, Qt, Signal
 from qtpy.QtGui import QImage, QPainter
 from qtpy.QtWidgets import QSizePolicy, QWidget
@@ -13,16 +15,11 @@ from napari_octclf.core.progress import Progress
 from napari_octclf.gui.tasks import Follower, Jobs
 from napari_octclf.gui.widgets import to_image
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-Drawing = Callable[["Figure"], object]
+Drawing = Callable[[Figure], object]
 _DPI = 80
 
 
-def _render(draw: Drawing, size: QSize, ratio: float, _: Progress) -> tuple["Figure", QImage]:
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from matplotlib.figure import Figure
+def _render(draw: Drawing, size: QSize, ratio: float, _: Progress) -> tuple[Figure, QImage]:
 
     figure = Figure((size.width() / _DPI, size.height() / _DPI), _DPI * ratio, layout="constrained")
     canvas: Any = FigureCanvasAgg(figure)
@@ -64,7 +61,7 @@ class PlotCanvas(QWidget):
             work = partial(_render, self._draw, *wanted[1:])
             self._follower.request("Drawing the plot", work, self._take)
 
-    def _take(self, drawn: tuple["Figure", QImage]) -> None:
+    def _take(self, drawn: tuple[Figure, QImage]) -> None:
         self.figure, self._image = drawn
         self.update()
 

@@ -1,7 +1,7 @@
 """What the window is looking at. Widgets follow it through signals on the GUI thread."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from qtpy.QtCore import QObject, Signal
@@ -10,17 +10,16 @@ from napari_octclf.core.arrays import Bytes, Floats
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.gui.panes.marks import Mark
 from napari_octclf.gui.tasks import Jobs
+from napari_octclf.jobs.predict import Finding
 from napari_octclf.jobs.sources import ScanHandle
 from napari_octclf.methods.method import Method, Recipe
+from napari_octclf.methods.model import Model
+from napari_octclf.methods.prediction import Prediction
 from napari_octclf.methods.presets import AUTO, leading_method
 from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.study.records import ScanRecord
 from napari_octclf.study.state import State
 from napari_octclf.study.study import Study
-
-if TYPE_CHECKING:
-    from napari_octclf.methods.model import Model
-    from napari_octclf.methods.prediction import Prediction
 
 T = TypeVar("T")
 
@@ -73,7 +72,7 @@ class Session(QObject):
     areas
         The outlines of the prediction's ranked areas, in the same plane.
     scores
-        How suspicious each scan is, from 0 to 1, by scan id.
+        What a batch found in each scan that it could judge, by scan id.
     """
 
     study_changed = Signal()
@@ -107,7 +106,7 @@ class Session(QObject):
         self.overlay_opacity = Value(0.45)
         self.overlay_on_slide = Value(False)
         self.areas: Value[tuple[Mark, ...]] = Value(())
-        self.scores: Value[dict[int, float]] = Value({})
+        self.scores: Value[dict[int, Finding]] = Value({})
         self._stored.connect(self._take_state)
 
     def open_study(self, folder: Path) -> None:
@@ -154,12 +153,12 @@ class Session(QObject):
             raise OctclfError("The scan is not open yet. Try again once its picture shows.")
         return self.prepared
 
-    def require_model(self) -> "Model":
+    def require_model(self) -> Model:
         if self.model.value is None:
             raise OctclfError("There is no model yet. Press Train in the Train step.")
         return self.model.value
 
-    def require_prediction(self) -> "Prediction":
+    def require_prediction(self) -> Prediction:
         if self.prediction.value is None:
             raise OctclfError("This scan has no prediction yet. Make one in the Predict step.")
         return self.prediction.value

@@ -55,11 +55,6 @@ def file_filter(title: str, suffixes: Iterable[str]) -> str:
     return f"{title} ({patterns});;All files (*)"
 
 
-def counted(number: int, noun: str) -> str:
-    """Return, for example, "1 region" or "1,200 regions"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def button(
     text: str, action: Callable[[], object], *, primary: bool = False, tip: str = ""
 ) -> QPushButton:

@@ -98,8 +98,7 @@ class Workspace(QWidget):
         self.columns.addWidget(side := QWidget())
         self.columns.addWidget(self.pages)
         self.columns.addWidget(self.steps)
-        for index, share in enumerate((1, 6, 1)):
-            self.columns.setStretchFactor(index, share)
+        self.columns.setStretchFactor(1, 1)
         self.columns.setSizes([255, 600, 335])
         self.side = QVBoxLayout(side)
         self.side.setContentsMargins(4, 0, 0, 0)
@@ -226,7 +225,7 @@ class Workspace(QWidget):
     def _enter_step(self) -> None:
         self.use_tool(None)
         for pane in self.panes:
-            pane.hide_predictions(self.session.step.value == "Label")
+            pane.hide_predictions(self.session.step.value not in ("Review", "Predict"))
         if self.session.step.value != "Train":
             self.pages.show_pictures()
 

@@ -109,4 +109,12 @@ def test_the_command_fills_a_small_screen_without_clipping(stranger, study, add_
     user.menu("Show napari's own panels")
     assert not window.centralWidget().isVisible()
     assert user.colour_at(workspace.enface, (70, 60))[0] > 100
-    viewer.close()
+
+    job = workspace.run("Training", lambda progress: progress.stop.wait(60))
+    user.answer(False, True)
+    user.menu("Quit", wait=False)
+    assert (window.isVisible(), job.cancelled) == (True, False)
+    assert "Training" in user.asked[-1]
+    user.menu("Quit", wait=False)
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    assert job.cancelled

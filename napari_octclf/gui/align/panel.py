@@ -7,7 +7,7 @@ from pathlib import Path
 from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.core.progress import Progress
+from napari_octclf.evaluation.wording import count
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.align.current import CurrentSlide
 from napari_octclf.gui.errors import guarded
@@ -15,7 +15,6 @@ from napari_octclf.gui.widgets import (
     button,
     column,
     combo_box,
-    counted,
     file_filter,
     label,
     row,
@@ -23,25 +22,13 @@ from napari_octclf.gui.widgets import (
 )
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.io.slides import SLIDE_SUFFIXES
+from napari_octclf.jobs.align import align_pair, align_study
 from napari_octclf.jobs.align_edits import add_slide, alignment_for, stored_like
 from napari_octclf.jobs.align_wording import describe_alignment
 from napari_octclf.study.records import Alignment, SlideRecord
-from napari_octclf.study.study import Study
 
 _FILTER = file_filter("Slides and photographs", SLIDE_SUFFIXES)
 _FINEST_UM, _COARSEST_UM = 0.01, 1000.0
-
-
-def _align(study: Study, wanted: Alignment, progress: Progress) -> Alignment:
-    from napari_octclf.jobs.align import align_pair
-
-    return align_pair(study, wanted.scan_id, wanted.slide_id, wanted.bscan, progress)
-
-
-def _align_all(study: Study, progress: Progress) -> list[str]:
-    from napari_octclf.jobs.align import align_study
-
-    return align_study(study, progress)
 
 
 class AlignPanel(QWidget):
@@ -121,8 +108,8 @@ class AlignPanel(QWidget):
 
     def _remove(self) -> None:
         record, _ = self._current.require()
-        count = len(self._session.state.drawn_on_slide(record.id))
-        regions = f" and the {counted(count, 'region')} drawn on it" if count else ""
+        drawn = len(self._session.state.drawn_on_slide(record.id))
+        regions = f" and the {count(drawn, 'region')} drawn on it" if drawn else ""
         question = f"Remove {record.name}{regions} from the study? The file itself stays."
         if dialogs.confirm(self, question, "Remove"):
             with self._session.require_study().edit("Remove a slide") as edit:
@@ -141,7 +128,8 @@ class AlignPanel(QWidget):
         self._follow()
 
     def _align(self) -> None:
-        work = partial(_align, self._session.require_study(), self._current.require()[1])
+        study, (_, pair) = self._session.require_study(), self._current.require()
+        work = partial(align_pair, study, pair.scan_id, pair.slide_id, pair.bscan)
         self._automatic.setEnabled(False)
         enable = partial(self._automatic.setEnabled, True)
         self._workspace.run("Aligning the slide", work, self._aligned, on_end=enable)
@@ -157,7 +145,7 @@ class AlignPanel(QWidget):
         def tell(notes: list[str]) -> None:
             dialogs.tell(self, "\n".join(notes[:20]) or "Every paired slide has an alignment.")
 
-        work = partial(_align_all, self._session.require_study())
+        work = partial(align_study, self._session.require_study())
         self._workspace.run("Aligning the slides", work, tell, key="align all")
 
     def _accept_fit(self) -> None:

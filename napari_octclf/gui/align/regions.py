@@ -8,10 +8,11 @@ from qtpy.QtWidgets import QWidget
 from napari_octclf.core.geometry import whole_plane
 from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import Plane, plane_pixel_um
+from napari_octclf.evaluation.wording import count
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.align.current import CurrentSlide
 from napari_octclf.gui.panes.frame import Frame
-from napari_octclf.gui.widgets import button, counted, file_filter, row, stack
+from napari_octclf.gui.widgets import button, file_filter, row, stack
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.io.annotations.read import PARSERS, AnnotationFile, read_annotation_file
 from napari_octclf.jobs.exchange import ImportedRegions, export_regions, import_regions
@@ -48,8 +49,8 @@ class RegionActions(QWidget):
         self._workspace.run("Filling the region", work, self._filled, for_scan=True)
 
     def _filled(self, windows: list[Region]) -> None:
-        count = counted(len(windows), "window")
-        self._workspace.say(f"Replaced the region by {count}. Ctrl+Z takes it back.")
+        made = count(len(windows), "window")
+        self._workspace.say(f"Replaced the region by {made}. Ctrl+Z takes it back.")
 
     def import_file(self, path: Path | None = None) -> None:
         """Add the regions of a file, or of one that the user picks."""
@@ -79,10 +80,12 @@ class RegionActions(QWidget):
 
     def _add(self, frame: Frame, file: AnnotationFile) -> None:
         study, unnamed = self._session.require_study(), None
-        if count := sum(annotation.label is None for annotation in file.annotations):
+        if bare := sum(annotation.label is None for annotation in file.annotations):
             names = [tissue.name for tissue in self._session.state.classes.values()]
             choices = list(dict.fromkeys([*names[1:], _UNNAMED, names[0], _LEAVE_OUT]))
-            unnamed = dialogs.ask_choice(self, f"{count} outlines have no class. Use:", choices)
+            unnamed = dialogs.ask_choice(
+                self, f"Class for {count(bare, 'outline')} without one:", choices
+            )
             if unnamed is None:
                 return
 
@@ -97,7 +100,7 @@ class RegionActions(QWidget):
         notes, alignment = list(result.notes), self._current.alignment
         if frame.plane is Plane.SLIDE and not (alignment and alignment.usable):
             notes.append("They reach the scan once the slide is aligned, under Align.")
-        added = f"Imported {counted(result.added, 'region')}."
+        added = f"Imported {count(result.added, 'region')}."
         self._workspace.say(" ".join([added, *notes]))
 
     def export_file(self) -> None:

@@ -1,22 +1,22 @@
 """The Train step's Features section: the settings, and the buttons that fill the Features page."""
 
 from collections.abc import Callable
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.progress import Progress
 from napari_octclf.features.base import Extractor
+from napari_octclf.gui.explore.page import FeaturePage
 from napari_octclf.gui.forms import RecordForm
 from napari_octclf.gui.train.choices import chosen
 from napari_octclf.gui.train.hooks import hooks
 from napari_octclf.gui.widgets import button, label, stack
 from napari_octclf.gui.workspace import Workspace
+from napari_octclf.jobs.explore import explore
+from napari_octclf.jobs.feature_table import feature_table
+from napari_octclf.jobs.scale_study import kept_scale_study, scale_study
 from napari_octclf.methods.method import Method, Recipe
-
-if TYPE_CHECKING:
-    from napari_octclf.gui.explore.page import FeaturePage
 
 _PAGE = "Features"
 
@@ -51,8 +51,6 @@ class FeatureSection(QWidget):
         groups = chosen(study).plan.groups
 
         def work(progress: Progress) -> object:
-            from napari_octclf.jobs.explore import explore
-            from napari_octclf.jobs.feature_table import feature_table
 
             table = feature_table(study, method, groups, progress.part(0, 0.85))
             return explore(table, progress.part(0.85, 1))
@@ -64,7 +62,6 @@ class FeatureSection(QWidget):
         plan, stamp = chosen(study).plan, study.state.stamp
 
         def work(progress: Progress) -> object:
-            from napari_octclf.jobs.scale_study import kept_scale_study, scale_study
 
             kept = kept_scale_study(study, method, plan)
             return kept or scale_study(study, method, plan, progress)
@@ -86,19 +83,13 @@ class FeatureSection(QWidget):
         work: Callable[[Progress], object],
         on_done: Callable[[Any], object],
     ) -> None:
-        def load_and_work(progress: Progress) -> object:
-            # The page brings in matplotlib, which would stall the window while it loads.
-            import_module("napari_octclf.gui.explore.page")
-            return work(progress)
-
         def start() -> None:
             self._set_busy(True)
-            self._workspace.run(title, load_and_work, on_done, on_end=lambda: self._set_busy(False))
+            self._workspace.run(title, work, on_done, on_end=lambda: self._set_busy(False))
 
         hooks(self._workspace).clear([Recipe.of(method)], start)
 
-    def _open(self) -> "FeaturePage":
-        from napari_octclf.gui.explore.page import FeaturePage
+    def _open(self) -> FeaturePage:
 
         self.page = self.page or FeaturePage(self._workspace)
         self._workspace.show_page(_PAGE, self.page)

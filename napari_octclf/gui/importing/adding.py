@@ -13,12 +13,13 @@ from qtpy.QtWidgets import QCheckBox, QDialog, QGridLayout, QPlainTextEdit
 from napari_octclf.core.description import ScanDescription
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
+from napari_octclf.evaluation.wording import count
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.importing.files import FileList
 from napari_octclf.gui.importing.form import line_edit
 from napari_octclf.gui.importing.preview import DescribedFile
 from napari_octclf.gui.importing.scanners import remember_scanner
-from napari_octclf.gui.widgets import button, column, counted, label, row
+from napari_octclf.gui.widgets import button, column, label, row
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.io.formats.registry import folder_format
 from napari_octclf.jobs.align_edits import add_slide
@@ -146,7 +147,7 @@ class ImportDialog(QDialog):
         self._take_description()
         self._scan = scan = self.files.current
         others = self._kinds[scan.kind] - 1
-        more = f", and {counted(others, 'more file')} of its kind" if others else ""
+        more = f", and {count(others, 'more file')} of its kind" if others else ""
         self._heading.setText(scan.path.name + more)
         stated, scanner = self._stated.get(scan.kind, (ScanDescription(), ""))
         self.described.form.scanner.setEditText(scanner)

@@ -8,10 +8,11 @@ from qtpy.QtWidgets import QCheckBox, QDialog, QLineEdit, QVBoxLayout
 
 from napari_octclf.core.description import ScanDescription
 from napari_octclf.core.progress import Progress
+from napari_octclf.evaluation.wording import count
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.importing.preview import DescribedFile
 from napari_octclf.gui.importing.scanners import remember_scanner
-from napari_octclf.gui.widgets import button, counted, label, row
+from napari_octclf.gui.widgets import button, label, row
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.jobs import scan_edits
 from napari_octclf.study.edit import tidy_name
@@ -45,7 +46,7 @@ class ScanDialog(QDialog):
         self.preparation = QLineEdit(scan.preparation or "")
         self.described = DescribedFile(workspace)
         self._alike = scan_edits.described_alike(state, scan)
-        others = counted(len(self._alike), "other scan")
+        others = count(len(self._alike), "other scan")
         self.all_alike = QCheckBox(f"Read the same way: the {others} described like this one")
         self._apply = button("Apply", self._reread, primary=True)
         owner = (label("Patient"), self.patient, label("Specimen"), self.specimen)

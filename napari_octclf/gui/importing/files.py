@@ -12,16 +12,12 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from napari_octclf.evaluation.wording import count
 from napari_octclf.gui import dialogs
-from napari_octclf.gui.widgets import combo_box, counted, label, tooltip
+from napari_octclf.gui.widgets import combo_box, label, tooltip
 from napari_octclf.jobs.importing_entries import Entry
-from napari_octclf.jobs.importing_folders import (
-    Found,
-    FoundScan,
-    name_rules,
-    pair_slides,
-    regions_beside,
-)
+from napari_octclf.jobs.importing_folders import Found, FoundScan
+from napari_octclf.jobs.importing_names import name_rules, pair_slides, regions_beside
 from napari_octclf.study.edit import name_key
 
 _TITLES = ("Scan", "Patient", "Specimen", "Diagnosis", "Slide")
@@ -127,11 +123,11 @@ class FileList(QWidget):
         rows = self.ticked()
         patients = {name_key(self._text(number, PATIENT)) for number in rows} - {""}
         text = (
-            f"{counted(len(rows), 'scan')} of {counted(len(patients), 'patient')}. All of one "
+            f"{count(len(rows), 'scan')} of {count(len(patients), 'patient')}. All of one "
             "person's scans need the same id. Double-click a cell to change it."
         )
         if spare := self._slides.keys() - {self._text(number, SLIDE) for number in rows}:
-            text += f" Paired with no scan, and left out: {counted(len(spare), 'slide')}."
+            text += f" Paired with no scan, and left out: {count(len(spare), 'slide')}."
         self._summary.setText(text)
 
     @property

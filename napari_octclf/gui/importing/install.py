@@ -14,7 +14,8 @@ from napari_octclf.gui.workspace import Workspace
 from napari_octclf.io.formats.registry import SCAN_SUFFIXES
 from napari_octclf.io.slides import SLIDE_SUFFIXES
 from napari_octclf.io.writers import write_scan
-from napari_octclf.jobs.importing_folders import TABLE_SUFFIXES, bare_name
+from napari_octclf.jobs.importing_folders import TABLE_SUFFIXES
+from napari_octclf.jobs.importing_names import bare_name
 from napari_octclf.jobs.relink import Relinked, relink
 from napari_octclf.jobs.sources import ScanHandle, SourceError
 

@@ -13,9 +13,10 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from napari_octclf.evaluation.wording import count
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.errors import guarded
-from napari_octclf.gui.widgets import button, counted, label, literal, row, stack, swatch, tooltip
+from napari_octclf.gui.widgets import button, label, literal, row, stack, swatch, tooltip
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.study.records import TissueClass
 from napari_octclf.study.state import State
@@ -137,8 +138,8 @@ class ClassPanel(QWidget):
                 edit.merge_class(tissue, others[name])
 
     def remove(self, tissue: TissueClass) -> None:
-        count = sum(r.class_id == tissue.id for r in self._session.state.regions.values())
-        question = f"Remove {tissue.name} and its {counted(count, 'region')}? You can undo this."
-        if count == 0 or dialogs.confirm(self, question, "Remove"):
+        drawn = sum(r.class_id == tissue.id for r in self._session.state.regions.values())
+        question = f"Remove {tissue.name} and its {count(drawn, 'region')}? You can undo this."
+        if drawn == 0 or dialogs.confirm(self, question, "Remove"):
             with self._session.require_study().edit("Remove a class") as edit:
                 edit.delete(tissue)

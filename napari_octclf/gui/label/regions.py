@@ -7,9 +7,10 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QCheckBox, QWidget
 
 from napari_octclf.core.scan import Plane
+from napari_octclf.evaluation.wording import count
 from napari_octclf.gui.label.outlines import on_scan
 from napari_octclf.gui.tables import Column, Table
-from napari_octclf.gui.widgets import counted, label, row, stack
+from napari_octclf.gui.widgets import label, row, stack
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.jobs.region_checks import Finding, check_scan, check_study
 from napari_octclf.study.placement import PlacedRegion, area_mm2
@@ -120,7 +121,7 @@ class RegionTable(QWidget):
         self.table.setColumnHidden(2, everywhere)
         noted = [region.id for region in self.table.rows if region.id in self._notes]
         self.warning.setVisible(bool(noted))
-        self.warning.setText(f"{counted(len(noted), 'region')} to check, marked !: see the notes.")
+        self.warning.setText(f"{count(len(noted), 'region')} to check, marked !: see the notes.")
         self._mark(scroll=False)
 
     def _mark(self, scroll: bool = True) -> None:

@@ -1,12 +1,12 @@
 """Looking inside the model in use: what drove its call, and its textons."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.progress import Progress
+from napari_octclf.evaluation.heldout import ClassInfo
 from napari_octclf.gui.panes.canvas import Layer
 from napari_octclf.gui.panes.frame import Point
 from napari_octclf.gui.panes.keys import ColourBar
@@ -16,11 +16,10 @@ from napari_octclf.gui.plot import PlotCanvas
 from napari_octclf.gui.train.hooks import hooks
 from napari_octclf.gui.widgets import button, combo_box, label, row, stack, swatch
 from napari_octclf.gui.workspace import Workspace
-
-if TYPE_CHECKING:
-    from napari_octclf.evaluation.heldout import ClassInfo
-    from napari_octclf.jobs.explain import Explanation
-    from napari_octclf.jobs.textons import TextonMap
+from napari_octclf.jobs.explain import Explanation, explain
+from napari_octclf.jobs.plots import learned as plots
+from napari_octclf.jobs.plots.learned import plot_depth_scores
+from napari_octclf.jobs.textons import TextonMap, texton_map
 
 ITEM = "insight"
 _COLORMAP = "coolwarm"
@@ -87,8 +86,7 @@ class Insight(QWidget):
         """Explain the window around a point, or all of the tissue."""
         model, prepared = self._session.require_model(), self._session.require_prepared()
 
-        def work(progress: Progress) -> "Explanation":
-            from napari_octclf.jobs.explain import explain
+        def work(progress: Progress) -> Explanation:
 
             return explain(model, prepared, point, progress)
 
@@ -97,8 +95,7 @@ class Insight(QWidget):
 
         hooks(self._workspace).clear([model.recipe], start)
 
-    def _explained(self, found: "Explanation") -> None:
-        from napari_octclf.jobs.plots.learned import plot_depth_scores
+    def _explained(self, found: Explanation) -> None:
 
         self._explanation = found
         self.choice.setCurrentIndex(int(found.probabilities.argmax()))
@@ -129,15 +126,13 @@ class Insight(QWidget):
         model, prepared = self._session.require_model(), self._session.require_prepared()
         depth_px = self._session.depth_px.value
 
-        def work(progress: Progress) -> "TextonMap":
-            from napari_octclf.jobs.textons import texton_map
+        def work(progress: Progress) -> TextonMap:
 
             return texton_map(model, prepared, depth_px, progress)
 
         self._workspace.run("Mapping textons", work, self._mapped, key=ITEM, for_scan=True)
 
-    def _mapped(self, found: "TextonMap") -> None:
-        from napari_octclf.jobs.plots import learned as plots
+    def _mapped(self, found: TextonMap) -> None:
 
         classes, count = self._classes, len(found.scan)
         self._explanation = None

@@ -1,19 +1,18 @@
 """Loss curves that grow while a network trains, and the time left."""
 
 import time
-from typing import TYPE_CHECKING
 
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QWidget
 
+from napari_octclf.classifiers.networks.network import Loss
+from napari_octclf.evaluation.wording import count
 from napari_octclf.gui.plot import PlotCanvas
 from napari_octclf.gui.tasks import Job
 from napari_octclf.gui.train.hooks import hooks
-from napari_octclf.gui.widgets import counted, label, stack
+from napari_octclf.gui.widgets import label, stack
 from napari_octclf.gui.workspace import Workspace
-
-if TYPE_CHECKING:
-    from napari_octclf.classifiers.networks.network import Loss
+from napari_octclf.jobs.plots.learned import plot_losses
 
 _REDRAW_MS = 1000
 # More curves than this are slow to draw and say nothing new.
@@ -25,7 +24,7 @@ def time_left(seconds: float) -> str:
     if seconds < 55:
         return f"About {max(round(seconds, -1), 10):.0f} seconds left"
     if seconds < 5400:
-        return f"About {counted(round(seconds / 60), 'minute')} left"
+        return f"About {count(round(seconds / 60), 'minute')} left"
     return f"About {seconds / 3600:.1f} hours left"
 
 
@@ -55,7 +54,6 @@ class LossCurves(QWidget):
         self.hide()
 
     def _take(self, loss: object) -> None:
-        from napari_octclf.classifiers.networks.network import Loss
 
         if not isinstance(loss, Loss):
             return
@@ -69,7 +67,6 @@ class LossCurves(QWidget):
     def _draw(self) -> None:
         if not self._runs:
             return
-        from napari_octclf.jobs.plots.learned import plot_losses
 
         runs = [list(run) for run in self._runs.values()]
         self.plot.plot(lambda figure: plot_losses(figure, runs[-_RUNS_SHOWN:]))

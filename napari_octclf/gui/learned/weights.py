@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import platformdirs
 from qtpy.QtWidgets import QWidget
@@ -15,9 +14,7 @@ from napari_octclf.gui import dialogs
 from napari_octclf.gui.train.hooks import hooks
 from napari_octclf.gui.widgets import button, label, row, stack
 from napari_octclf.gui.workspace import Workspace
-
-if TYPE_CHECKING:
-    from napari_octclf.methods.method import Recipe
+from napari_octclf.methods.method import Recipe
 
 # What ``auto`` adds to its methods when it is there.
 _FOR_AUTO: Backbone = "resnet18"
@@ -28,7 +25,7 @@ def _declined() -> Path:
     return platformdirs.user_config_path("octclf") / "declined-weights"
 
 
-def _needed(recipe: "Recipe") -> list[Backbone]:
+def _needed(recipe: Recipe) -> list[Backbone]:
     return [name for method in recipe.methods for name in method.backbones]
 
 
@@ -66,7 +63,8 @@ class WeightsOffer(QWidget):
         )
 
     def _look(self) -> None:
-        recipe = self._workspace.session.recipe.value
+        session = self._workspace.session
+        recipe = session.recipe.value if session.study else None
         optional = recipe is not None and not recipe.methods
         wanted = [] if recipe is None else _needed(recipe)
         if optional and not _declined().exists():
@@ -91,7 +89,7 @@ class WeightsOffer(QWidget):
             _declined().parent.mkdir(parents=True, exist_ok=True)
             _declined().touch()
 
-    def _check(self, recipe: "Recipe", go: Callable[[], object]) -> None:
+    def _check(self, recipe: Recipe, go: Callable[[], object]) -> None:
         def decide(backbone: Backbone | None) -> None:
             if backbone is None:
                 go()

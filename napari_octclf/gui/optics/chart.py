@@ -66,7 +66,7 @@ class ChartView(QWidget):
         data = QPolygonF([point for shape in shapes for point in shape]).boundingRect()
         data = QRectF(data.x(), data.y(), data.width() or 1, 1.05 * data.height() or 1)
         line = painter.fontMetrics().height()
-        area = QRectF(self.rect()).adjusted(3.2 * line, 0.5 * line, -line, -2.3 * line)
+        area = QRectF(self.rect()).adjusted(3.2 * line, 0.5 * line, -1.3 * line, -2.3 * line)
         to_screen = QTransform().translate(area.left(), area.bottom())
         to_screen.scale(area.width() / data.width(), -area.height() / data.height())
         to_screen.translate(-data.left(), -data.top())

@@ -10,12 +10,14 @@ from qtpy.QtWidgets import QCheckBox, QDialog, QVBoxLayout
 from napari_octclf.core.description import SystemOptics
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.records import Record
+from napari_octclf.evaluation.wording import count
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.forms import RecordForm
 from napari_octclf.gui.optics.chart import ChartView
 from napari_octclf.gui.optics.plots import sensitivity_chart
-from napari_octclf.gui.widgets import button, combo_box, counted, label, row
+from napari_octclf.gui.widgets import button, combo_box, label, row
 from napari_octclf.gui.workspace import Workspace
+from napari_octclf.jobs.calibration import measure_optics, set_optics, stated_optics
 from napari_octclf.optics.system import rolloff_db
 from napari_octclf.study.records import ScanRecord
 
@@ -66,7 +68,7 @@ class OpticsDialog(QDialog):
         self.form, self.plot, self.summary = RecordForm(StatedOptics()), ChartView(150), label()
         self.moved = combo_box()
         self.moved.addItems(["The mirror was moved", "The reference arm was moved"])
-        self.everywhere = QCheckBox(f"Also for {counted(len(self._others), 'scan')} like this one")
+        self.everywhere = QCheckBox(f"Also for {count(len(self._others), 'scan')} like this one")
         self.everywhere.setToolTip("The study's scans with the same scanner and depth spacing")
         layout = QVBoxLayout(self)
         for widget in (
@@ -98,7 +100,6 @@ class OpticsDialog(QDialog):
         self._preview()
 
     def _optics(self) -> SystemOptics | None:
-        from napari_octclf.jobs.calibration import stated_optics
 
         stated = self.form.value()
         return stated_optics(
@@ -116,7 +117,6 @@ class OpticsDialog(QDialog):
         self.plot.show_chart(sensitivity_chart(optics or SystemOptics(), deepest_um))
 
     def _measure(self) -> None:
-        from napari_octclf.jobs.calibration import measure_optics
 
         if paths := dialogs.open_files(self, "Choose the mirror scans"):
             like_scan = self._scan.description.but(array=None, optics=None)
@@ -136,7 +136,6 @@ class OpticsDialog(QDialog):
             self._workspace.report(error)
 
     def _apply(self) -> None:
-        from napari_octclf.jobs.calibration import set_optics
 
         scan_ids = [self._scan.id, *(self._others if self.everywhere.isChecked() else [])]
         set_optics(self._workspace.session.require_study(), scan_ids, self._optics())

@@ -121,8 +121,8 @@ class Pane(QWidget):
     ) -> None:
         """Show an item in place of the last of that name; with only a name, remove it.
 
-        ``PICTURE`` lies lowest, then the names that start with it. A ``prediction`` is hidden while
-        labelling.
+        ``PICTURE`` lies lowest, then the names that start with it. A ``prediction`` can be hidden,
+        as it is while labelling.
         """
         before = self._items.get(name)
         if layer is None and not marks and key is None:

@@ -1,27 +1,23 @@
 """Where to look: the ranked areas, stepping through them, and adopting one as a region."""
 
-from typing import TYPE_CHECKING
-
 from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.evaluation.heldout import ClassInfo
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.panes.marks import Mark
 from napari_octclf.gui.predict.similar import SimilarRegions
 from napari_octclf.gui.tables import Column, Table
 from napari_octclf.gui.widgets import button, column, label, literal, row, stack
 from napari_octclf.gui.workspace import Workspace
-
-if TYPE_CHECKING:
-    from napari_octclf.evaluation.heldout import ClassInfo
-    from napari_octclf.jobs.areas import SuspiciousArea
-    from napari_octclf.jobs.similar import Match
+from napari_octclf.jobs.areas import SuspiciousArea, adopt_area
+from napari_octclf.jobs.similar import Match
 
 ITEM = "suspicious area"
 _ROWS = 4
 
 
-def _size(area: "SuspiciousArea") -> str:
+def _size(area: SuspiciousArea) -> str:
     return f"{area.pixels:,} px" if area.area_mm2 is None else f"{area.area_mm2:.2f} mm²"
 
 
@@ -62,14 +58,14 @@ class AreaList(QWidget):
         stack(self, self.empty, self.listing)
         self.show_areas([])
 
-    def _class_of(self, area: "SuspiciousArea") -> "ClassInfo":
+    def _class_of(self, area: SuspiciousArea) -> ClassInfo:
         return self._classes[area.label]
 
-    def _name(self, area: "SuspiciousArea") -> str:
+    def _name(self, area: SuspiciousArea) -> str:
         name = self._class_of(area).name
         return f"{self.table.rows.index(area) + 1}. {name if area.called else f'Possibly {name}'}"
 
-    def show_areas(self, areas: "list[SuspiciousArea]") -> None:
+    def show_areas(self, areas: list[SuspiciousArea]) -> None:
         """List the areas of the prediction on show."""
         prediction = self._session.prediction.value
         self._classes: tuple[ClassInfo, ...] = () if prediction is None else prediction.classes
@@ -106,11 +102,11 @@ class AreaList(QWidget):
             ITEM, marks=[Mark(area.outline, dashed=True)], prediction=True
         )
 
-    def _outline(self, area: "SuspiciousArea", chosen: bool) -> Mark:
+    def _outline(self, area: SuspiciousArea, chosen: bool) -> Mark:
         colour, width = self._class_of(area).colour, 4 if chosen else 2
         return Mark(area.outline, colour, self._name(area), width=width, dashed=not area.called)
 
-    def _open_match(self, match: "Match") -> None:
+    def _open_match(self, match: Match) -> None:
         """Go to a similar region, and offer the way back."""
         session, scan = self._session, self._session.require_scan()
         self._left = (scan.id, self.place)
@@ -122,7 +118,7 @@ class AreaList(QWidget):
         if self._left is not None and self._left[0] in self._session.state.scans:
             self._workspace.go_to(self._left[0])
 
-    def _chosen(self) -> "SuspiciousArea":
+    def _chosen(self) -> SuspiciousArea:
         if self.place is None:
             raise OctclfError("No area is chosen. Click one in the list, or press Next.")
         return self.table.rows[self.place]
@@ -142,7 +138,6 @@ class AreaList(QWidget):
         self._adopt(dialogs.ask_choice(self, "What is this area really?", choices))
 
     def _adopt(self, class_name: str | None) -> None:
-        from napari_octclf.jobs.areas import adopt_area
 
         if class_name is not None:
             session = self._session

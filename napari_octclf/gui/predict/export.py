@@ -4,8 +4,10 @@ from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.gui import dialogs
+from napari_octclf.gui.train.export import export_specimen_report
 from napari_octclf.gui.widgets import button, stack
 from napari_octclf.gui.workspace import Workspace
+from napari_octclf.jobs.prediction_files import slide_alignments, write_ome_tiff, write_qupath
 
 
 class Exports(QWidget):
@@ -20,12 +22,10 @@ class Exports(QWidget):
         )
 
     def _report(self) -> None:
-        from napari_octclf.gui.train.export import export_specimen_report
 
         export_specimen_report(self._workspace)
 
     def _qupath(self) -> None:
-        from napari_octclf.jobs.prediction_files import slide_alignments, write_qupath
 
         state, prediction = self._session.state, self._session.require_prediction()
         found = slide_alignments(state, self._session.require_scan().id, prediction)
@@ -47,7 +47,6 @@ class Exports(QWidget):
             )
 
     def _ome_tiff(self) -> None:
-        from napari_octclf.jobs.prediction_files import write_ome_tiff
 
         prediction = self._session.require_prediction()
         self._workspace.save_as(

@@ -1,7 +1,7 @@
 """The prediction on the panes, and the controls for how it shows."""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from itertools import product
 
 import numpy as np
 from qtpy.QtCore import Qt
@@ -16,17 +16,16 @@ from napari_octclf.gui.panes.pane import Pane
 from napari_octclf.gui.tasks import Follower
 from napari_octclf.gui.widgets import combo_box, label, row, stack
 from napari_octclf.gui.workspace import Workspace
+from napari_octclf.jobs import overlays
+from napari_octclf.methods.prediction import NO_CALL, NO_TISSUE, Prediction
 
-if TYPE_CHECKING:
-    from napari_octclf.methods.prediction import Prediction
-
-ITEM = "prediction"
+_ITEMS = ITEM, _CAVEATS = "prediction", "caveats"
 _CLASSES, _SUSPICION, _NOTHING = "classes", "suspicion", "nothing"
 # How deep the colour of a column of tissue is drawn on a B-scan.
 _BAND_UM = 500
 
 
-def _shares(prediction: "Prediction") -> Legend:
+def _shares(prediction: Prediction) -> Legend:
     """List each class, and no call, with its share of the tissue."""
     counts = list(prediction.pixel_counts().values())
     entries = [*((info.colour, info.name) for info in prediction.classes), (STRIPED, "No call")]
@@ -40,9 +39,8 @@ def _percent(share: float) -> str:
     return "<1%" if share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
-def verdict_at(prediction: "Prediction", point: Point) -> str:
+def verdict_at(prediction: Prediction, point: Point) -> str:
     """Say what the model makes of one pixel."""
-    from napari_octclf.methods.prediction import NO_CALL, NO_TISSUE
 
     row, column = np.clip(np.round(point[::-1]), 0, np.subtract(prediction.calls.shape, 1))
     at = int(row), int(column)
@@ -53,19 +51,20 @@ def verdict_at(prediction: "Prediction", point: Point) -> str:
     return ", ".join(f"{prediction.classes[i].name} {chances[i]:.0%}" for i in likeliest)
 
 
-def _render(prediction: "Prediction", choice: str | int) -> tuple[Bytes, Legend | ColourBar]:
-    from napari_octclf.jobs import overlays
-
-    caveats = ["seen in training"] * prediction.seen + ["simulated"] * prediction.simulated
+def _render(prediction: Prediction, choice: str | int) -> tuple[Bytes, Legend | ColourBar]:
     if choice == _CLASSES:
-        warning = [("", ", ".join(caveats).capitalize())] * bool(caveats)
-        return overlays.class_overlay(prediction), [*_shares(prediction), *warning]
+        return overlays.class_overlay(prediction), _shares(prediction)
     values, name = None, "suspicious tissue"
     if isinstance(choice, int):
         values, name = prediction.probabilities[choice], prediction.classes[choice].name
-    title = ", ".join([f"Probability of {name}", *caveats])
-    bar = ColourBar(overlays.PROBABILITY_COLORMAP, (0.0, 1.0), title)
+    bar = ColourBar(overlays.PROBABILITY_COLORMAP, (0.0, 1.0), f"Probability of {name}")
     return overlays.probability_overlay(prediction, values), bar
+
+
+def _caveats(prediction: Prediction) -> Legend:
+    """List what must stay with the overlay, even in a snapshot."""
+    seen, simulated = ("", "Seen in training"), ("", "From simulated data")
+    return [seen] * prediction.seen + [simulated] * prediction.simulated
 
 
 def _band(colours: Bytes, surface: Floats, depth_px: int, height: int) -> Bytes:
@@ -144,12 +143,14 @@ class OverlayControls(QWidget):
         return Layer(picture, opacity=self._session.overlay_opacity.value)
 
     def _draw(self) -> None:
-        if (picture := self._session.overlay.value) is None:
-            self._workspace.enface.put(ITEM)
-            self._workspace.bscan.put(ITEM)
+        picture, prediction = self._session.overlay.value, self._session.prediction.value
+        if picture is None or prediction is None:
+            for pane, item in product((self._workspace.enface, self._workspace.bscan), _ITEMS):
+                pane.put(item)
             return
         key = self._key if self._session.overlay_opacity.value else None
         self._workspace.main_pane.put(ITEM, self._layer(picture), key=key, prediction=True)
+        self._workspace.main_pane.put(_CAVEATS, key=_caveats(prediction) or None, prediction=True)
         self._draw_bscan()
 
     def _draw_bscan(self) -> None:

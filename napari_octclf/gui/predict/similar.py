@@ -1,7 +1,6 @@
 """Pictures of the labelled regions that are most like the chosen area."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import shapely
 from qtpy.QtCore import QSize, Qt
@@ -13,9 +12,7 @@ from napari_octclf.gui.errors import guarded
 from napari_octclf.gui.tasks import Follower
 from napari_octclf.gui.widgets import label, literal, row, stack, to_image, tooltip
 from napari_octclf.gui.workspace import Workspace
-
-if TYPE_CHECKING:
-    from napari_octclf.jobs.similar import Atlas, Match
+from napari_octclf.jobs.similar import Atlas, Match
 
 _SIDE_PX = 76
 _MOST = 3
@@ -24,7 +21,7 @@ _MOST = 3
 class SimilarRegions(QWidget):
     """A click on a picture opens its region."""
 
-    def __init__(self, workspace: Workspace, open_match: Callable[["Match"], None]) -> None:
+    def __init__(self, workspace: Workspace, open_match: Callable[[Match], None]) -> None:
         super().__init__()
         self._session, self._open = workspace.session, open_match
         self._follower = Follower(self._session.jobs)
@@ -53,21 +50,20 @@ class SimilarRegions(QWidget):
             return
         patient_id = session.state.patient_of(session.require_scan()).id
 
-        def work(progress: Progress) -> list["Match"]:
-            from napari_octclf.jobs.similar import Atlas
+        def work(progress: Progress) -> list[Match]:
 
             key = (study.folder, model.key, study.state.stamp)
             if self._atlas is None or self._atlas[0] != key:
                 self._atlas = key, Atlas.of(study, model, progress)
             return self._atlas[1].like(prepared, outline, patient_id, _MOST)
 
-        def found(matches: list["Match"]) -> None:
+        def found(matches: list[Match]) -> None:
             some = "Most similar labelled regions, in other patients:"
             self._show(matches, some if matches else "No labelled region can be compared with it.")
 
         self._follower.request("Finding similar regions", work, found)
 
-    def _show(self, matches: list["Match"], caption: str) -> None:
+    def _show(self, matches: list[Match], caption: str) -> None:
         state = self._session.state
         self.matches = [match for match in matches if match.row.region.id in state.regions]
         self.caption.setText(caption)

@@ -2,42 +2,40 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
+from napari_octclf.evaluation.wording import count
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.predict.account import account, is_stale
 from napari_octclf.gui.predict.areas import AreaList
 from napari_octclf.gui.train.hooks import hooks
-from napari_octclf.gui.widgets import button, counted, file_filter, label, set_lines, stack
+from napari_octclf.gui.train.keeping import keep, use
+from napari_octclf.gui.widgets import button, file_filter, label, set_lines, stack
 from napari_octclf.gui.workspace import Workspace
-from napari_octclf.study.study import Study
+from napari_octclf.jobs.areas import SuspiciousArea, rank_areas
+from napari_octclf.jobs.predict import (
+    SEEN_IN_TRAINING,
+    Findings,
+    predict_scan,
+    predict_study,
+    stored_findings,
+    stored_prediction,
+)
+from napari_octclf.jobs.train import kept_model
+from napari_octclf.methods.model import MODEL_SUFFIX, Model, load_model
+from napari_octclf.methods.prediction import Prediction
 
-if TYPE_CHECKING:
-    from napari_octclf.jobs.areas import SuspiciousArea
-    from napari_octclf.jobs.predict import Findings
-    from napari_octclf.methods.model import Model
-    from napari_octclf.methods.prediction import Prediction
-
-    Ranked = tuple[Prediction, list[SuspiciousArea]]
-
+Ranked = tuple[Prediction, list[SuspiciousArea]]
 _JOB = "prediction"
 
 
-def _ranked(prediction: "Prediction | None") -> "Ranked | None":
-    from napari_octclf.jobs.areas import rank_areas
+def _ranked(prediction: Prediction | None) -> Ranked | None:
 
     return None if prediction is None else (prediction, rank_areas(prediction))
-
-
-def _stored_findings(study: Study, model: "Model", _: Progress) -> "Findings":
-    from napari_octclf.jobs.predict import stored_findings
-
-    return stored_findings(study, model)
 
 
 class PredictControls(QWidget):
@@ -75,8 +73,7 @@ class PredictControls(QWidget):
         if (study := self._session.study) is None or not (study.folder / "models").is_dir():
             return
 
-        def work(_: Progress) -> "Model | None":
-            from napari_octclf.jobs.train import kept_model
+        def work(_: Progress) -> Model | None:
 
             return kept_model(study)
 
@@ -91,18 +88,15 @@ class PredictControls(QWidget):
     def open_model(self) -> None:
         """Use a model file, and keep a copy in the study."""
         study = self._session.require_study()
-        path = dialogs.open_file(self, "Use a saved model", file_filter("Models", [".octclf"]))
+        path = dialogs.open_file(self, "Use a saved model", file_filter("Models", [MODEL_SUFFIX]))
         if path is None:
             return
 
-        def work(_: Progress) -> "Model":
-            from napari_octclf.jobs.train import keep_model
-            from napari_octclf.methods.model import load_model
-
-            keep_model(study, model := load_model(path))
-            return model
-
-        self._workspace.run("Loading the model", work, self._session.model.set)
+        self._workspace.run(
+            "Loading the model",
+            lambda _: keep(study, load_model(path)),
+            partial(use, self._workspace),
+        )
 
     def _take_model(self) -> None:
         study, model = self._session.study, self._session.model.value
@@ -110,9 +104,13 @@ class PredictControls(QWidget):
         self._recall()
         self._session.scores.set({})
         if study is not None and model is not None:
-            work = partial(_stored_findings, study, model)
+            work = partial(stored_findings, study, model)
             self._workspace.run(
-                "Loading results", work, self._rank, key="findings of a batch", quiet=True
+                "Loading results",
+                lambda _: work(),
+                self._rank,
+                key="findings of a batch",
+                quiet=True,
             )
 
     def _recall(self) -> None:
@@ -124,14 +122,13 @@ class PredictControls(QWidget):
         if study is None or scan is None or model is None or session.prepared is None:
             return
 
-        def work(_: Progress) -> "Ranked | None":
-            from napari_octclf.jobs.predict import stored_prediction
+        def work(_: Progress) -> Ranked | None:
 
             return _ranked(stored_prediction(study, model, scan.id))
 
         self._workspace.run("Loading", work, self._show, key=_JOB, for_scan=True, quiet=True)
 
-    def _show(self, result: "Ranked | None") -> None:
+    def _show(self, result: Ranked | None) -> None:
         prediction, areas = result or (None, None)
         self._session.prediction.set(prediction)
         self._areas.show_areas(areas or [])
@@ -159,8 +156,7 @@ class PredictControls(QWidget):
         study, scan = session.require_study(), session.require_scan()
         model, prepared = session.require_model(), session.prepared
 
-        def work(progress: Progress) -> "Ranked | None":
-            from napari_octclf.jobs.predict import predict_scan
+        def work(progress: Progress) -> Ranked | None:
 
             return _ranked(
                 predict_scan(study, model, scan.id, progress, prepared=prepared, early=True)
@@ -191,29 +187,27 @@ class PredictControls(QWidget):
     def _predict_all(self) -> None:
         study, model = self._session.require_study(), self._session.require_model()
 
-        def work(progress: Progress) -> "Findings":
-            from napari_octclf.jobs.predict import predict_study
+        def work(progress: Progress) -> Findings:
 
             return predict_study(study, model, progress)
 
-        def done(findings: "Findings") -> None:
+        def done(findings: Findings) -> None:
             if model is self._session.model.value:
                 self._rank(findings)
                 self._recall()
             self._workspace.say("The list on the left now has the most suspicious scans first.")
             if problems := [each.problem for each in findings.scans if each.problem]:
-                heading = f"{counted(len(problems), 'scan')} could not be judged."
+                heading = f"{count(len(problems), 'scan')} could not be judged."
                 dialogs.tell(self, "\n\n".join([heading, *problems[:5]]))
 
         self._workspace.run("Predicting on every scan", work, done, key="predict all")
 
-    def _rank(self, findings: "Findings") -> None:
+    def _rank(self, findings: Findings) -> None:
         judged = [each for each in findings.scans if each.suspicion is not None]
-        self._session.scores.set({each.scan_id: each.suspicion or 0.0 for each in judged})
+        self._session.scores.set({each.scan_id: each for each in judged})
 
 
-def _caveats(prediction: "Prediction") -> list[str]:
-    from napari_octclf.jobs.predict import SEEN_IN_TRAINING
+def _caveats(prediction: Prediction) -> list[str]:
 
     lines = [SEEN_IN_TRAINING] * prediction.seen
     if prediction.no_call_share >= 0.005:

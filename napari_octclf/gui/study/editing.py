@@ -2,8 +2,9 @@
 
 from qtpy.QtWidgets import QAction
 
+from napari_octclf.evaluation.wording import count
 from napari_octclf.gui import dialogs
-from napari_octclf.gui.widgets import counted, literal
+from napari_octclf.gui.widgets import literal
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.jobs.scan_edits import drop_if_empty
 from napari_octclf.study.edit import Edit, name_key, tidy_name
@@ -82,7 +83,7 @@ def _move_to_patient(workspace: Workspace) -> None:
 def _remove_scan(workspace: Workspace) -> None:
     session = workspace.session
     scan = session.require_scan()
-    regions = counted(len(session.state.drawn_on_scan(scan.id)), "region")
+    regions = count(len(session.state.drawn_on_scan(scan.id)), "region")
     question = f"Remove {scan.name} and its {regions} from the study? Its file is not touched."
     if dialogs.confirm(workspace, question, "Remove"):
         with session.require_study().edit("Remove a scan") as edit:

@@ -12,6 +12,7 @@ _WITHOUT_ACTIONS = (
     ("Scroll", "Zoom"),
     ("Drag", "Move the picture; with the right button while a tool is in use"),
     ("Click", "Keep that B-scan on show"),
+    ("1 to 9, 0", "Choose a class, or Exclude"),
     ("Enter", "Close the outline"),
     ("Esc", "Abandon what is half drawn, and select nothing"),
 )
@@ -23,7 +24,7 @@ def shortcuts(workspace: Workspace) -> list[tuple[str, str]]:
     keyed = [
         (action.shortcut().toString(native), action.text().replace("&&", "&").split(":")[0])
         for action in workspace.actions()
-        if not action.shortcut().isEmpty()
+        if not action.shortcut().isEmpty() and not action.shortcut().toString().isdigit()
     ]
     return [*_WITHOUT_ACTIONS, *keyed]
 

@@ -14,6 +14,7 @@ from napari_octclf.gui import dialogs
 from napari_octclf.gui.study.past import local_time
 from napari_octclf.gui.study.recent import remember_study
 from napari_octclf.gui.workspace import Workspace
+from napari_octclf.simulation.demo import make_demo
 from napari_octclf.study.backups import list_backups, restore
 from napari_octclf.study.database import STUDY_FILE, DamagedStudyError
 from napari_octclf.study.study import Study, is_study
@@ -32,7 +33,6 @@ def _unused_folder() -> Path:
 
 
 def _demo(progress: Progress) -> Study:
-    from napari_octclf.simulation.demo import make_demo
 
     return Study(make_demo(None, progress))
 

@@ -10,9 +10,11 @@ from natsort import natsort_keygen
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLineEdit, QWidget
 
+from napari_octclf.evaluation.wording import count
 from napari_octclf.gui.tables import Column, Table
-from napari_octclf.gui.widgets import counted, label, stack
+from napari_octclf.gui.widgets import label, stack
 from napari_octclf.gui.workspace import Workspace
+from napari_octclf.jobs.predict import Finding
 from napari_octclf.study.edit import name_key
 from napari_octclf.study.records import ScanRecord
 from napari_octclf.study.state import State
@@ -33,7 +35,7 @@ class Entry:
     diagnosis: str
     colour: str | None
     regions: int
-    score: float | None
+    finding: Finding | None
 
 
 def _class_counts(state: State, scan: ScanRecord) -> Counter[int]:
@@ -43,7 +45,7 @@ def _class_counts(state: State, scan: ScanRecord) -> Counter[int]:
     return Counter(region.class_id for region in regions)
 
 
-def entries(state: State, scores: Mapping[int, float]) -> list[Entry]:
+def entries(state: State, scores: Mapping[int, Finding]) -> list[Entry]:
     totals = Counter(state.patient_of(scan).id for scan in state.scans.values())
     seen: Counter[int] = Counter()
     listed = []
@@ -62,7 +64,7 @@ def entries(state: State, scores: Mapping[int, float]) -> list[Entry]:
                 diagnosis=", ".join(tissue.name for tissue in classes) or "(unlabelled)",
                 colour=classes[0].colour if classes else None,
                 regions=counts.total(),
-                score=scores.get(scan.id),
+                finding=scores.get(scan.id),
             )
         )
     return listed
@@ -72,7 +74,7 @@ _ORDERS: tuple[Callable[[Entry], Any], ...] = (
     lambda entry: _natural(entry.name),
     lambda entry: _natural(entry.diagnosis),
     lambda entry: entry.regions,
-    lambda entry: -1 if entry.score is None else entry.score,
+    lambda entry: -1 if entry.finding is None else entry.finding.suspicion,
 )
 
 
@@ -88,7 +90,7 @@ class Worklist(QWidget):
             Column("Patient", lambda entry: entry.name, width=8),
             Column("Diagnosis", lambda entry: entry.diagnosis, lambda entry: entry.colour),
             Column("Regions", lambda entry: str(entry.regions or ""), width=8),
-            Column("Susp.", lambda e: "" if e.score is None else f"{e.score:.0%}", width=7),
+            Column("Susp.", _suspicion, width=7),
             tip=_tip,
         )
         self.table.header.setSectionsClickable(True)
@@ -113,14 +115,16 @@ class Worklist(QWidget):
         self._gather()
 
     def _gather(self) -> None:
-        state = self._session.state
-        self._entries = sorted(entries(state, self._session.scores.value), key=_ORDERS[0])
+        state, scores = self._session.state, self._session.scores.value
+        self._entries = sorted(entries(state, scores), key=_ORDERS[0])
         patients = {entry.patient_id for entry in self._entries}
         labelled = {entry.patient_id for entry in self._entries if entry.regions}
         self._fit_columns()
         self.progress.setText(
-            f"{len(labelled)} of {counted(len(patients), 'patient')} labelled\n"
-            f"{counted(len(state.regions), 'region')}"
+            f"{len(labelled)} of {count(len(patients), 'patient')} labelled\n"
+            f"{count(len(state.regions), 'region')}"
+            + "\n* Seen in training, so flattered"
+            * any(each.seen for each in scores.values())
         )
         self._arrange()
 
@@ -161,6 +165,12 @@ class Worklist(QWidget):
             self._session.select_scan(ids[min(max(index, 0), len(ids) - 1)])
 
 
+def _suspicion(entry: Entry) -> str:
+    if (finding := entry.finding) is None:
+        return ""
+    return f"{min(finding.suspicion or 0, 0.99):.0%}{'*' * finding.seen}"
+
+
 def _tip(entry: Entry) -> str:
-    score = "" if entry.score is None else f"\nSuspicion {entry.score:.0%}"
-    return f"{entry.details}\n{counted(entry.regions, 'region')}: {entry.diagnosis}{score}"
+    score = "" if entry.finding is None else f"\nSuspicion {_suspicion(entry)}"
+    return f"{entry.details}\n{count(entry.regions, 'region')}: {entry.diagnosis}{score}"

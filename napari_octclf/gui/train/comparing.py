@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from qtpy.QtWidgets import QCheckBox, QDialog, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QDialog, QFormLayout, QWidget
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.gui.train.method import missing
-from napari_octclf.gui.widgets import button, label, literal, row, tooltip
+from napari_octclf.gui.widgets import button, label, literal, row
 from napari_octclf.jobs.compare import quick_recipes
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.presets import PRESETS
@@ -20,20 +20,21 @@ class CompareDialog(QDialog):
     ) -> None:
         super().__init__(parent)
         self.setWindowTitle("Compare methods")
+        self.setMinimumWidth(720)
         self._on_done = on_done
         self._recipes = {name: preset.recipe for name, preset in PRESETS.items()} | {own.name: own}
         self.boxes = {name: QCheckBox(literal(name)) for name in self._recipes}
-        layout = QVBoxLayout(self)
-        layout.addWidget(label("Each is validated on the same folds. Networks take minutes."))
+        layout = QFormLayout(self)
+        layout.addRow(label("Each is validated on the same folds. Networks take minutes."))
         usual = [own, *quick_recipes()]
         for name, recipe in self._recipes.items():
             box, lacking = self.boxes[name], missing(recipe)
             box.setEnabled(lacking is None)
             box.setChecked(lacking is None and recipe in usual)
-            box.setToolTip(tooltip(lacking or (PRESETS[name].summary if name in PRESETS else "")))
-            layout.addWidget(box)
+            summary = PRESETS[name].summary if name in PRESETS else "With your own settings."
+            layout.addRow(box, label(lacking or summary))
         start = button("Compare", self._start, primary=True)
-        layout.addWidget(row(None, button("Cancel", self.reject), start))
+        layout.addRow(row(None, button("Cancel", self.reject), start))
         self.finished.connect(self.deleteLater)
 
     def _start(self) -> None:

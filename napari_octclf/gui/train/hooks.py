@@ -3,16 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING
 
 from qtpy.QtCore import QObject, Signal
 
 from napari_octclf.gui.workspace import Workspace
+from napari_octclf.methods.method import Recipe
 
-if TYPE_CHECKING:
-    from napari_octclf.methods.method import Recipe
-
-Check = Callable[["Recipe", Callable[[], object]], object]
+Check = Callable[[Recipe, Callable[[], object]], object]
 
 
 class Hooks(QObject):
@@ -32,7 +29,7 @@ class Hooks(QObject):
         super().__init__(workspace)
         self.checks: list[Check] = []
 
-    def clear(self, recipes: Sequence["Recipe"], start: Callable[[], object]) -> None:
+    def clear(self, recipes: Sequence[Recipe], start: Callable[[], object]) -> None:
         """Call ``start`` once every check has agreed to every recipe."""
         for recipe, check in reversed(list(product(recipes, self.checks))):
             start = partial(check, recipe, start)

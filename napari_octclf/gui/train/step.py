@@ -1,7 +1,6 @@
 """The Train step's buttons, and the jobs that they start."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,11 +10,11 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.errors import reporting
-from napari_octclf.gui.train.choices import Choices
 from napari_octclf.gui.train.comparing import CompareDialog
 from napari_octclf.gui.train.export import export_specimen_report
 from napari_octclf.gui.train.findings import Findings
 from napari_octclf.gui.train.hooks import hooks
+from napari_octclf.gui.train.keeping import Kept, keep, use, with_figures
 from napari_octclf.gui.train.method import missing
 from napari_octclf.gui.train.results import COMPARISON, CURVE, FIGURES
 from napari_octclf.gui.train.settings import Settings
@@ -24,7 +23,7 @@ from napari_octclf.gui.workspace import Workspace
 from napari_octclf.jobs.compare import compare
 from napari_octclf.jobs.external import validate_saved
 from napari_octclf.jobs.learning_curve import learning_curve
-from napari_octclf.jobs.train import keep_model, train
+from napari_octclf.jobs.train import train
 from napari_octclf.jobs.validate import validate
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.model import MODEL_SUFFIX, Model, load_model, save_model
@@ -38,8 +37,6 @@ class TrainStep(QObject):
         self._workspace, self._session = workspace, workspace.session
         self._hooks = hooks(workspace)
         self._busy = False
-        # What the newest model was trained with, and its key.
-        self._trained: tuple[Choices, str] | None = None
         self.settings, self.findings = Settings(workspace), Findings(workspace)
         self._hint, self._model = label(role="hint"), label(role="hint")
         self._save = button("Save the model…", self.save)
@@ -67,19 +64,14 @@ class TrainStep(QObject):
     def validate(self) -> None:
         study, choices = self._session.require_study(), self.settings.value()
         model = self._session.model.value
-        alike = model if model is not None and self._trained == (choices, model.key) else None
 
-        def work(progress: Progress) -> Model | None:
+        def work(progress: Progress) -> Kept | None:
             found = validate(study, choices.recipe, choices.plan, progress)
-            if alike is None or alike.card.stamp != found.stamp:
-                return None
-            # The model in use was made by the very procedure that has now been tested.
-            keep_model(study, rated := replace(alike, card=alike.card.but(figures=found.figures())))
-            return rated
+            return model and with_figures(study, model, choices, found)
 
-        def done(rated: Model | None) -> None:
-            if rated is not None and self._session.model.value is alike:
-                self._session.model.set(rated)
+        def done(rated: Kept | None) -> None:
+            if rated is not None and self._session.model.value is model:
+                use(self._workspace, rated)
             self.findings.load(FIGURES)
 
         self._run("Validating", [choices.recipe], work, done)
@@ -117,15 +109,13 @@ class TrainStep(QObject):
     def train(self, then: Callable[[], object] = lambda: None) -> None:
         study, choices = self._session.require_study(), self.settings.value()
 
-        def work(progress: Progress) -> Model:
+        def work(progress: Progress) -> Kept:
             model = train(study, choices.recipe, choices.plan, progress)
             progress.check()
-            keep_model(study, model)
-            return model
+            return keep(study, model, choices)
 
-        def trained(model: Model) -> None:
-            self._trained = (choices, model.key)
-            self._session.model.set(model)
+        def trained(kept: Kept) -> None:
+            use(self._workspace, kept)
             then()
 
         self._run("Training", [choices.recipe], work, trained)

@@ -24,6 +24,7 @@ def test_regions_and_predictions_cross_between_the_panes(user, workspace, desk, 
     (carried,) = desk.scan.marks("regions")
     assert carried.geometry.bounds == pytest.approx((25, 30, 112, 108), abs=1)
 
+    user.step("Predict")
     overlay = np.zeros((140, 140, 4), np.uint8)
     overlay[40:60, 80:100] = (0, 255, 0, 255)
     workspace.session.overlay_opacity.set(1.0)

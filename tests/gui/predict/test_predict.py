@@ -96,7 +96,9 @@ def test_training_patients_are_marked_and_a_batch_outlasts_the_window(user, tiny
     assert "AUC on unseen patients" in user.text()
     user.press("Predict on every scan")
     scores = user.workspace.session.scores.value
-    assert min(scores[scan] for scan in range(5, 10)) > max(scores[scan] for scan in range(1, 5))
+    suspicions = [scores[scan].suspicion for scan in range(1, 10)]
+    assert min(suspicions[4:]) > max(suspicions[:4])
+    assert [scan for scan, found in scores.items() if not found.seen] == [MIXED]
 
     user.open(tiny_study.folder)
     assert user.workspace.session.scores.value == scores

@@ -13,6 +13,7 @@ from napari_octclf.gui.study.past import HistoryPage
 from napari_octclf.gui.study.storage import CacheDialog
 from napari_octclf.gui.study.welcome import Welcome
 from napari_octclf.gui.study.worklist import Worklist
+from napari_octclf.jobs.predict import Finding
 from napari_octclf.study.backups import back_up
 from napari_octclf.study.records import Region
 from napari_octclf.study.study import Study, is_study
@@ -89,10 +90,15 @@ def test_worklist_search_order_and_mending(user, workspace, study, add_scan):
     QTest.keyClick(table, Qt.Key.Key_Down)
     assert session.scan.id == scans[0].id
 
-    session.scores.set({scans[1].id: 0.9, scans[3].id: 0.25})
+    session.scores.set(
+        {
+            scans[1].id: Finding(scan_id=scans[1].id, suspicion=0.9),
+            scans[3].id: Finding(scan_id=scans[3].id, suspicion=0.25, seen=True),
+        }
+    )
     assert [(line[0], line[3]) for line in lines(table, 4)[:2]] == [
         ("P2 (1)", "90%"),
-        ("007", "25%"),
+        ("007", "25%*"),
     ]
     session.scores.set({})
 
