@@ -55,7 +55,7 @@ def explain(
         Explains only the window around this column and row, which is much quicker.
     """
     from napari_octclf.core.scan import plane_pixel_um
-    from napari_octclf.io.tables import write_table
+    from napari_octclf.io.table_writer import write_table
     from napari_octclf.io.writers import write_map
     from napari_octclf.jobs import explain as job
     from napari_octclf.methods.model import load_model
@@ -84,7 +84,7 @@ def textons(
         The section's depth, in samples below the surface.
     """
     from napari_octclf.core.scan import plane_pixel_um
-    from napari_octclf.io.tables import write_table
+    from napari_octclf.io.table_writer import write_table
     from napari_octclf.io.writers import write_map
     from napari_octclf.jobs.textons import texton_map
     from napari_octclf.methods.model import load_model

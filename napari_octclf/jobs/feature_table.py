@@ -6,7 +6,7 @@ from pathlib import Path
 
 from napari_octclf.core.arrays import Floats, Ints
 from napari_octclf.core.progress import SILENT, Progress
-from napari_octclf.io.tables import write_table
+from napari_octclf.io.table_writer import write_table
 from napari_octclf.jobs.cluster import LOCAL, Runner
 from napari_octclf.jobs.extract import Cohort, gather
 from napari_octclf.jobs.plan import Group

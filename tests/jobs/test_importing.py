@@ -18,7 +18,8 @@ from napari_octclf.io.annotations.geojson import write_geojson
 from napari_octclf.jobs import scan_edits
 from napari_octclf.jobs.importing import import_manifest
 from napari_octclf.jobs.importing_entries import OPTIONAL_COLUMNS, Findings, read_manifest
-from napari_octclf.jobs.importing_folders import find_files, name_rules, pair_slides
+from napari_octclf.jobs.importing_folders import find_files
+from napari_octclf.jobs.importing_names import name_rules, pair_slides
 from napari_octclf.jobs.listing import list_regions
 from napari_octclf.jobs.relink import lost_files, relink
 from napari_octclf.jobs.sources import ScanHandle, SourceError
