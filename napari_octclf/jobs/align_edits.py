@@ -8,8 +8,8 @@ import numpy as np
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane, plane_pixel_um
-from napari_octclf.io.fingerprint import fingerprint, stamp
 from napari_octclf.io.slides import Slide, open_slide
+from napari_octclf.jobs.importing_checks import check_file
 from napari_octclf.jobs.sources import check_source
 from napari_octclf.registration.landmarks import Choice, LandmarkFit, fit_landmarks
 from napari_octclf.study.edit import Edit
@@ -30,7 +30,7 @@ LANDMARK_METHODS: dict[Choice, str] = {
 def open_study_slide(study: Study, record: SlideRecord, progress: Progress = SILENT) -> Slide:
     """Open one of a study's slides, unless its file has moved or changed."""
     path = study.locate(record.source)
-    check_source(path, record.source, progress)
+    check_source(path, record.source, progress, study.cache)
     return open_slide(path)
 
 
@@ -53,7 +53,8 @@ def stored_like(edit: Edit, wanted: Alignment) -> Alignment:
 def add_slide(study: Study, scan_id: int, path: Path, progress: Progress = SILENT) -> SlideRecord:
     """Add a slide to a scan's specimen, not yet aligned. Adding it twice adds nothing."""
     slide = open_slide(path)
-    source = study.refer_to(path, fingerprint(path, progress), stamp(path))
+    file = check_file(path, progress)
+    source = study.refer_to(path, file.fingerprint, file.stamp)
     progress.check()
     with study.edit("Add a slide") as edit:
         state, scan = edit.before, edit.before.scans[scan_id]

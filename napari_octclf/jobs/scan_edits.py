@@ -34,7 +34,7 @@ def described_alike(state: State, scan: ScanRecord) -> list[ScanRecord]:
 def stated_part(study: Study, scan: ScanRecord, progress: Progress = SILENT) -> ScanDescription:
     """Return the part of a scan's description that a person gave, over what its file says."""
     path, stored = study.locate(scan.source), scan.description
-    check_source(path, scan.source, progress)
+    check_source(path, scan.source, progress, study.cache)
     frame = ScanDescription(axes=stored.axes, array=stored.array, layout=stored.layout)
     opened = open_stored(path, frame)
     said = arrange(path, opened, frame).description
@@ -56,7 +56,7 @@ def reread(
     pairs = []
     for scan, step in progress.steps(scans, "Reading the scans"):
         path = study.locate(scan.source)
-        check_source(path, scan.source, step.quiet())
+        check_source(path, scan.source, step.quiet(), study.cache)
         arranged = arrange(path, open_stored(path, wanted), wanted)
         new = scan.but(description=arranged.description, shape=arranged.shape)
         if _frame(new.description) != _frame(scan.description):

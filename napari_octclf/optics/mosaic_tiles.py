@@ -12,10 +12,11 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.parallel import blocks, thread_map
 from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import Plane, Scan
-from napari_octclf.optics.levels import speckle_grows_with_level
+from napari_octclf.optics.levels import speckle_grows_with_level, to_decibels
 
 MAX_TILES = 64
 _MIN_SIDE = 8
+_LINEAR_SCALES = ("amplitude", "intensity")
 _BLOCK_VOXELS = 2**22
 _SPACING_TOLERANCE = 0.005
 
@@ -115,13 +116,9 @@ def _check(scan: Scan, first: Scan) -> None:
 
 def _to_db(scan: Scan) -> tuple[float, float] | None:
     """The slope and intercept that turn a scan's values into dB, where they are known."""
-    ends, dtype = scan.description.db_range, scan.data.dtype
-    if dtype.kind == "f":
-        return (1.0, 0.0) if scan.description.scale == "db" else None
-    if ends is None:
-        return None
-    slope = (ends[1] - ends[0]) / (np.iinfo(dtype).max - np.iinfo(dtype).min)
-    return slope, ends[0] - slope * np.iinfo(dtype).min
+    linear = scan.description.scale in _LINEAR_SCALES
+    line = None if linear else to_decibels(scan.description, scan.data.dtype)
+    return None if line is None else (line.gain, line.offset)
 
 
 def gather(scans: Sequence[Scan]) -> TileSet:
@@ -146,7 +143,7 @@ def gather(scans: Sequence[Scan]) -> TileSet:
     if description.scale is None and description.db_range is None:
         linear = 2 * sum(map(speckle_grows_with_level, samples)) > len(samples)
     else:
-        linear = description.scale in ("amplitude", "intensity")
+        linear = description.scale in _LINEAR_SCALES
     tiles = tuple(
         Tile(scan, *line, linear, _floor(sample, linear))
         for scan, line, sample in zip(scans, lines, samples, strict=True)

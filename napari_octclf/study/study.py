@@ -1,6 +1,7 @@
 """A study folder, open for reading and editing."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -179,6 +180,11 @@ class Study:
     def refer_to(self, path: Path, fingerprint: str, stamp: str) -> Source:
         """Return a reference that holds when the study moves, with or without the file."""
         path = path.resolve()
+        if re.search("[\ud800-\udfff]", str(path)):
+            raise OctclfError(
+                f"The path {path} holds letters in another encoding than this computer's. "
+                "Rename that file or folder."
+            )
         same_drive = path.anchor == self.folder.anchor
         relative = Path(os.path.relpath(path, self.folder)).as_posix() if same_drive else None
         return Source(absolute=str(path), relative=relative, fingerprint=fingerprint, stamp=stamp)

@@ -8,6 +8,7 @@ from skimage.transform import downscale_local_mean
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.io import slides
 from napari_octclf.io.slides import open_slide
+from napari_octclf.jobs.inspecting import is_whole_slide
 
 _Y, _X = np.indices((320, 480))
 PICTURE = np.dstack([_X / 2, _Y / 2, 128 + 100 * np.sin(_X / 40 + _Y / 30)]).astype(np.uint8)
@@ -34,6 +35,7 @@ def write_pyramid(path, planar=False):
 def test_a_pyramid_is_read_without_its_larger_macro_image(tmp_path, planar):
     slide = open_slide(write_pyramid(tmp_path / "slide.ome.tif", planar))
     assert (slide.shape, slide.pixel_um, len(slide.levels)) == ((320, 480), 0.25, 2)
+    assert is_whole_slide(slide.path)
     assert (slide.crop(BOX) == PICTURE[BOX]).all()
     assert np.abs(slide.thumbnail(120) - downscale_local_mean(PICTURE, (4, 4, 1))).max() < 1
 

@@ -1,6 +1,7 @@
 """Alignment, filling and exchange on one small study."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -14,8 +15,9 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.scan import Plane
 from napari_octclf.io.annotations.annotation import Annotation
 from napari_octclf.io.annotations.read import AnnotationFile, read_annotations
+from napari_octclf.jobs import sources
 from napari_octclf.jobs.align import align_pair, slide_on_scan
-from napari_octclf.jobs.align_edits import add_slide, set_landmarks
+from napari_octclf.jobs.align_edits import add_slide, open_study_slide, set_landmarks
 from napari_octclf.jobs.align_wording import describe_alignment
 from napari_octclf.jobs.exchange import import_regions
 from napari_octclf.jobs.feature_table import feature_table
@@ -148,3 +150,11 @@ def test_windows_are_pure_and_never_overlap(seed, height, width):
         assert inside[box].sum() == height * width
         assert tissue[box].mean() >= 0.98
     assert covered.max() <= 1
+
+
+def test_a_copied_slide_is_read_through_only_once(study, monkeypatch):
+    record = study.state.slides[1]
+    os.utime(study.locate(record.source), (0, 0))
+    open_study_slide(study, record)
+    monkeypatch.delattr(sources, "fingerprint")
+    assert open_study_slide(study, record).shape == record.shape

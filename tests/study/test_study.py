@@ -179,3 +179,8 @@ def test_green_waits_for_a_class_that_is_not_suspicious(study):
     with study.edit("Add") as edit:
         colours = [edit.tissue_class(name).colour for name in ("HGS", "Healthy")]
     assert colours == ["#d55e00", "#009e73"]
+
+
+def test_a_path_that_is_not_text_is_refused_by_name(study, tmp_path):
+    with pytest.raises(OctclfError, match="Rename"):
+        study.refer_to(tmp_path / "M\udcfcller.tif", "", "")

@@ -38,7 +38,7 @@ def _annotation(feature: dict[str, Any]) -> Annotation | None:
 def _colour(tissue: dict[str, Any]) -> str | None:
     value = tissue.get("color", tissue.get("colorRGB"))
     if isinstance(value, list):
-        red, green, blue = value[:3]
+        red, green, blue = (int(float(level)) for level in value[:3])
         return f"#{bytes((red, green, blue)).hex()}"
     return f"#{value & 0xFFFFFF:06x}" if isinstance(value, int) else None
 

@@ -50,10 +50,13 @@ def holds_slide(path: Path) -> bool:
     """Whether a TIFF file comes from a slide scanner."""
     with tifffile.TiffFile(path) as tiff:
         check_whole(path, tiff)
-        series, page = tiff.series[0], tiff.pages.first
-        large = series.is_pyramidal or max(page.shape) > _SLIDE_PX
-        flat_colour = series.ndim == 3 and series.shape[series.axes.find("C")] in (3, 4)
-        return bool(tiff.is_svs or (flat_colour and large and page.is_tiled))
+        return bool(tiff.is_svs) or any(map(_is_section, tiff.series))
+
+
+def _is_section(series: tifffile.TiffPageSeries) -> bool:
+    large = series.is_pyramidal or max(series.shape) > _SLIDE_PX
+    colour = series.ndim == 3 and min(series.shape) in (3, 4) and "Z" not in series.axes
+    return bool(colour and large and series.keyframe.is_tiled)
 
 
 def check_whole(path: Path, tiff: tifffile.TiffFile) -> None:
