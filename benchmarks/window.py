@@ -8,6 +8,7 @@
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import napari
@@ -16,19 +17,18 @@ import psutil
 import shapely
 from qtpy.QtCore import QEventLoop, Qt, QTimer
 from qtpy.QtOpenGLWidgets import QOpenGLWidget
-from qtpy.QtWidgets import QApplication
+from qtpy.QtWidgets import QAbstractButton, QApplication
 
 from benchmarks.measure import show
 from napari_octclf.core.scan import Plane
+from napari_octclf.gui.explore.page import FeaturePage
 from napari_octclf.gui.launch import favour_the_window, open_window
 from napari_octclf.gui.panes.pane import PICTURE
 from napari_octclf.gui.review.bar import ViewBar
 from napari_octclf.gui.study import opening
+from napari_octclf.gui.study.worklist import Worklist
+from napari_octclf.gui.train.step import TrainStep
 from napari_octclf.io.fingerprint import fingerprint, stamp
-from napari_octclf.jobs.predict import predict_scan
-from napari_octclf.jobs.train import train
-from napari_octclf.jobs.validate import validate
-from napari_octclf.methods.presets import recipe_named
 from napari_octclf.simulation.cohort import TINY_COHORT
 from napari_octclf.simulation.demo import make_demo
 from napari_octclf.simulation.specimens import FULL_SIZE, simulate_specimen
@@ -44,6 +44,13 @@ def until(done):
     while not done():
         QApplication.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
     return time.perf_counter() - start
+
+
+def rest(workspace):
+    """Run the event loop until the jobs have ended, and what they brought has been drawn."""
+    until(lambda: not workspace.session.jobs.running)
+    ended = time.perf_counter()
+    until(lambda: time.perf_counter() > ended + 0.3 and not workspace.session.jobs.running)
 
 
 class Pulse:
@@ -66,8 +73,7 @@ class Pulse:
     def during(self, workspace, what, start):
         self.reset()
         start()
-        until(lambda: not workspace.session.jobs.running)
-        self.beat()
+        rest(workspace)
         show(f"Longest stall, {what}", f"{self.longest * 1000:.0f} ms", "100 ms")
 
 
@@ -155,19 +161,50 @@ def first_picture(workspace, pulse, scan, what):
     show(f"First picture of {what}, and its surface", measured, "the picture first")
 
 
-def learning(workspace, pulse, scan):
-    study, recipe, models = workspace.session.study, recipe_named("ctsw"), []
-    jobs = {
-        "validating": lambda progress: validate(study, recipe, progress=progress),
-        "training": lambda progress: models.append(train(study, recipe, progress=progress)),
-        "predicting": lambda progress: predict_scan(study, models[0], scan.id, progress=progress),
-    }
-    for what, work in jobs.items():
-        pulse.during(workspace, what, lambda work=work: workspace.run("Benchmark", work))
+def press(workspace, text):
+    buttons = workspace.findChildren(QAbstractButton)
+    next(button for button in buttons if button.isVisible() and button.text() == text).click()
+
+
+def learning(workspace, pulse):
+    """Use the real buttons, so that showing each result is timed with its job."""
+    session, presets = workspace.session, workspace.findChild(TrainStep).settings.method.presets
+    session.step.set("Train")
+    presets.setCurrentText("ctsw")
+    presets.activated.emit(presets.currentIndex())
+    press(workspace, "Features")
+    rest(workspace)
+    for what, text in (
+        ("validating and showing the results", "Validate"),
+        ("extracting features and showing their table", "Extract features"),
+        ("training", "Train"),
+    ):
+        pulse.during(workspace, what, partial(press, workspace, text))
+    tabs = workspace.findChild(FeaturePage).tabs
+    for index in range(1, tabs.count()):
+        pulse.during(
+            workspace, f"the plot {tabs.tabText(index)}", partial(tabs.setCurrentIndex, index)
+        )
+    session.step.set("Predict")
+    rest(workspace)
+    pulse.during(
+        workspace, "painting a full-size volume", partial(press, workspace, "Predict on this scan")
+    )
+
+
+def scrolling(workspace):
+    """Return the median time to draw the next page of the worklist."""
+    table, times = workspace.findChild(Worklist).table, []
+    for position in np.linspace(0, table.verticalScrollBar().maximum(), 20):
+        start = time.perf_counter()
+        table.verticalScrollBar().setValue(int(position))
+        table.viewport().grab()
+        times.append(time.perf_counter() - start)
+    return float(np.median(times))
 
 
 def biobank(workspace, folder, like, patients):
-    """Return the times to show a study, and to add one region to it."""
+    """Return the times to show a study, to scroll it, and to add one region to it."""
     with Study.create(folder) as study, study.edit("Fill") as edit:
         tissue = edit.tissue_class("HGS")
         for number in range(patients):
@@ -190,7 +227,7 @@ def biobank(workspace, folder, like, patients):
         workspace.tool.value.click(workspace.enface, (50, 50))
         clicks.append(time.perf_counter() - start)
         until(lambda: not session.jobs.running)
-    return opened, float(np.median(clicks))
+    return opened, scrolling(workspace), float(np.median(clicks))
 
 
 def mosaic(workspace, pulse, path, scan):
@@ -200,6 +237,7 @@ def mosaic(workspace, pulse, path, scan):
     for y in range(shape[0]):
         array[y] = np.tile(tile[y % len(tile)], (3, 1))
     del array
+    workspace.session.step.set("Review")
     with (study := workspace.session.study).edit("Add") as edit:
         record = add_scan(edit, study, big, scan.description, shape, "Mosaic")
     private = []
@@ -229,18 +267,18 @@ def main(folder):
     workspace.window().showNormal()
     workspace.window().resize(*SIZE)
     session, pulse = workspace.session, Pulse()
-    start = time.perf_counter()
-    until(lambda: time.perf_counter() > start + 1)
+    rest(workspace)
     pulse.during(workspace, "opening the first study", lambda: session.open_study(study.folder))
     first_picture(workspace, pulse, scan, "a full-size volume")
     sliders(workspace, path)
+    rest(workspace)
     for view in ("composite", "tissue", "enface"):
         pulse.during(workspace, f"the {view} view", lambda view=view: session.view.set(view))
-    learning(workspace, pulse, scan)
+    learning(workspace, pulse)
     if "--mosaic" in sys.argv:
         mosaic(workspace, pulse, path, scan)
     few, many = (biobank(workspace, folder / f"bank-{n}", small, n) for n in (80, 800))
-    for what, little, much in zip(("Opening", "Labelling in"), few, many, strict=True):
+    for what, little, much in zip(("Opening", "Scrolling", "Labelling in"), few, many, strict=True):
         measured = f"{much / little:.1f}× ({much * 1000:.0f} ms)"
         show(f"{what} 800 patients with 10,000 regions, against a tenth", measured, "10×")
     session.close()

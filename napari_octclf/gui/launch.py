@@ -18,7 +18,7 @@ from napari_octclf.gui.host import DockedWorkspace
 def favour_the_window() -> None:
     """Keep the interpreter from stalling the window. It is for a process that is ours alone."""
     # A job keeps the interpreter this long each time that a repaint asks for it, which is often.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.0002)
     # numba loads most of itself only when it is first asked for a kernel.
     cpu_target.target_context.refresh()
     # A full collection would otherwise walk all of the libraries' objects, which never die.

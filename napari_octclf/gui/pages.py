@@ -1,6 +1,6 @@
 """The middle of the window: the pictures, and wide pages such as results in tabs beside them."""
 
-from qtpy.QtWidgets import QTabBar, QTabWidget, QToolButton, QWidget
+from qtpy.QtWidgets import QStackedWidget, QTabBar, QTabWidget, QToolButton, QWidget
 
 from napari_octclf.gui.widgets import literal
 
@@ -14,6 +14,11 @@ class Pages(QTabWidget):
         self._bar.setDrawBase(False)
         self.addTab(pictures, "Pictures")
         self._bar.hide()
+
+    def prepare(self, page: QWidget) -> None:
+        """Take in a page that is shown later. Styling it for its new parent is slow."""
+        page.setParent(self.findChild(QStackedWidget))
+        page.hide()
 
     def show_pictures(self) -> None:
         self.setCurrentIndex(0)

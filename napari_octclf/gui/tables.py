@@ -71,11 +71,12 @@ class Table(QTableView, Generic[T]):
         side.setDefaultSectionSize(self.fontMetrics().height() + 8)
         self.header.setHighlightSections(False)
         self.header.setDefaultAlignment(Qt.AlignmentFlag.AlignLeft)
+        letter = self.fontMetrics().averageCharWidth()
         for index, column in enumerate(columns):
             if column.width is None:
                 self.header.setSectionResizeMode(index, QHeaderView.ResizeMode.Stretch)
             else:
-                self.setColumnWidth(index, column.width * self.fontMetrics().averageCharWidth() + 8)
+                self.setColumnWidth(index, column.width * letter + 8)
         self.pressed.connect(self._announce)
 
     @property

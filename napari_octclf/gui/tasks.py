@@ -1,12 +1,13 @@
 """Long work on other threads. Every callback runs on the GUI thread."""
 
 import threading
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from qtpy.QtCore import QObject, Qt, Signal
+from qtpy.QtCore import QObject, Qt, QTimer, Signal
 
 from napari_octclf.core.errors import Cancelled
 from napari_octclf.core.progress import Progress
@@ -49,7 +50,8 @@ class Jobs(QObject):
         super().__init__()
         self.running: list[Job] = []
         self._closed = False
-        self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+        self._inbox: deque[Callable[[], None]] = deque()
+        self._posted.connect(self._receive, Qt.ConnectionType.QueuedConnection)
 
     def run(
         self,
@@ -130,7 +132,16 @@ class Jobs(QObject):
             on_end()
         outcome()
 
-    def _deliver(self, call: Callable[[], None]) -> None:
+    def _receive(self, call: Callable[[], None]) -> None:
+        self._inbox.append(call)
+        if len(self._inbox) == 1:
+            QTimer.singleShot(0, self._deliver)
+
+    def _deliver(self) -> None:
+        """Make one call in each turn of the event loop, so that the mouse gets in between."""
+        call = self._inbox.popleft()
+        if self._inbox:
+            QTimer.singleShot(0, self._deliver)
         with reporting(None):
             call()
 

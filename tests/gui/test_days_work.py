@@ -39,7 +39,8 @@ def add_class(user, name):
 
 def called(workspace, point):
     prediction = workspace.session.prediction.value
-    return prediction.classes[prediction.calls[point[1], point[0]] - 1].name
+    names = {number: info.name for number, info in enumerate(prediction.classes, start=1)}
+    return names.get(prediction.calls[point[1], point[0]])
 
 
 def write_tray(folder):

@@ -1,6 +1,7 @@
 """The Features page: the table of windows, the feature explorer and the scale study."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from qtpy.QtWidgets import QTabWidget, QVBoxLayout, QWidget
@@ -82,7 +83,12 @@ class FeaturePage(QWidget):
             del self._stamps[old]
             old.deleteLater()
 
+    def showEvent(self, _: Any) -> None:
+        self._refresh()
+
     def _refresh(self) -> None:
+        if not self.isVisible():
+            return
         now = self._workspace.session.state.stamp
         self._stale.setVisible(self._stamps.get(self.tabs.currentWidget(), now) != now)
         self._about.setVisible(self.tabs.currentWidget() is not self.panels.get(_SCALES))

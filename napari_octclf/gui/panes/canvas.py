@@ -99,17 +99,17 @@ class Canvas:
                 stack.move(stack.index(image), len(stack))
 
     def _fill(self, image: Image, layer: Layer, affine: Floats) -> None:
-        if not np.array_equal(image.affine.affine_matrix, affine):
-            image.affine = affine
+        moved = not np.array_equal(image.affine.affine_matrix, affine)
         if self._sources.get(image) is not layer.data:
             self._sources[image] = layer.data
-            held = np.asarray(image.data)
-            if (held.shape, held.dtype) == (layer.data.shape, layer.data.dtype):
-                # Several times as fast as new data, for which napari measures everything again.
-                held[...] = layer.data
-                image.refresh(thumbnail=False, extent=False, highlight=False)
-            else:
-                image.data = np.array(layer.data, order="C")
+            # Drawing new data places it too. These events would only make the viewer work out
+            # its sliders again, which takes 30 ms each time, and a pane has none.
+            with image.events.affine.blocker(), image.events.data.blocker():
+                if moved:
+                    image.affine = affine
+                _set_data(image, layer.data)
+        elif moved:
+            image.affine = affine
         if not image.rgb and image.colormap.name != layer.colormap:
             image.colormap = layer.colormap
         _update(image, opacity=layer.opacity, contrast_limits=list(layer.limits), visible=True)
@@ -122,6 +122,16 @@ class Canvas:
             # A resize changes the canvas's zoom without the model's knowing.
             camera.events.zoom(value=zoom)
         camera.zoom = zoom
+
+
+def _set_data(image: Image, data: Array) -> None:
+    held = np.asarray(image.data)
+    if (held.shape, held.dtype) == (data.shape, data.dtype):
+        # Several times as fast as new data, for which napari measures everything again.
+        held[...] = data
+        image.refresh(thumbnail=False, extent=False, highlight=False)
+    else:
+        image.data = np.array(data, order="C")
 
 
 def _update(image: object, **values: object) -> None:

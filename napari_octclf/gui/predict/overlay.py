@@ -26,13 +26,15 @@ _BAND_UM = 500
 
 
 def _shares(prediction: Prediction) -> Legend:
-    """List each class, and no call, with its share of the tissue."""
+    """List the classes that were called, and no call, with their shares of the tissue."""
     counts = list(prediction.pixel_counts().values())
     entries = [*((info.colour, info.name) for info in prediction.classes), (STRIPED, "No call")]
-    return [
-        (colour, f"{name}  {_percent(count / sum(counts))}" if count else name)
+    shares = [
+        (colour, f"{name}  {_percent(count / sum(counts))}")
         for (colour, name), count in zip(entries, counts, strict=True)
+        if count
     ]
+    return [("", "Share of the tissue"), *shares]
 
 
 def _percent(share: float) -> str:
@@ -99,11 +101,18 @@ class OverlayControls(QWidget):
         self.choice.activated.connect(self._compute)
         self.opacity.valueChanged.connect(lambda v: self._session.overlay_opacity.set(v / 100))
         self._session.model.changed.connect(self._list_choices)
+        for signal in (self._session.scan_changed, self._session.state_changed):
+            signal.connect(self._offer_slide)
         self._session.prediction.changed.connect(self._compute)
         self._session.overlay.changed.connect(self._draw)
         self._session.overlay_opacity.changed.connect(self._draw)
         workspace.bscan.frame_changed.connect(self._draw_bscan)
         self._session.surface_changed.connect(self._draw_bscan)
+
+    def _offer_slide(self) -> None:
+        scan = self._session.scan
+        fits = self._session.state.alignments_of(scan.id) if scan else ()
+        self.on_slide.setVisible(any(fit.usable for fit in fits))
 
     def _read(self, pane: Pane, point: Point | None) -> None:
         if pane is self._workspace.main_pane:

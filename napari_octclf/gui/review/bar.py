@@ -1,6 +1,6 @@
 """The bar above the panes: whose scan, which view, how deep, and which B-scan."""
 
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QSize, Qt
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QSlider, QWidget
 
 from napari_octclf.core.scan import depth_step_um
@@ -25,7 +25,6 @@ class ViewBar(QWidget):
         self.level, self.bscan = (QSlider(Qt.Orientation.Horizontal) for _ in range(2))
         self.patient, self.depth_text = label(role="heading"), label()
         self.patient.setMinimumWidth(0)
-        self.depth_text.setMinimumWidth(60)
         self._of_volumes = (
             label("Depth"),
             self.level,
@@ -76,6 +75,9 @@ class ViewBar(QWidget):
             slider.blockSignals(True)
             slider.setMaximum(length - 1)
             slider.blockSignals(False)
+        # A label that changed its size with its text would have the whole window laid out again.
+        deepest = self.fontMetrics().size(0, depth_text(scan, scan.shape[2]) + "0")
+        self.depth_text.setFixedSize(deepest + QSize(8, 8))
         # The depth is kept in µm from scan to scan, so that they can be compared.
         self._session.depth_px.set(min(round(self._depth_um / self._step_um()), scan.shape[2] - 1))
         self._list_views()

@@ -148,7 +148,6 @@ class ScanDisplay(QObject):
     def _change_depth(self) -> None:
         if self._view(Plane.ENFACE).by_depth:
             self._request(Plane.ENFACE)
-        self._draw_surface()
 
     def _follow_cursor(self) -> None:
         if self._session.bscan != self._asked_bscan:
@@ -173,8 +172,7 @@ class ScanDisplay(QObject):
         self._set_frames()
         self._panes[plane].set_message("")
         self._paint(plane)
-        if plane is Plane.BSCAN:
-            self._draw_surface()
+        self._draw_surface()
 
     def _paint_all(self) -> None:
         for plane in self._shown:
@@ -213,7 +211,7 @@ class ScanDisplay(QObject):
             depths = session.surface[pane.frame.bscan or 0]
             if session.prepared.scan.has_surface:
                 marks.append(Mark(depth_line(depths), _SURFACE_COLOUR, width=1))
-            if session.prepared.scan.plane is None and self._view(Plane.ENFACE).by_depth:
-                level = depth_line(depths + session.depth_px.value)
+            if (above := self._shown.get(Plane.ENFACE)) is not None and above.view.by_depth:
+                level = depth_line(depths + above.index)
                 marks.append(Mark(level, _DEPTH_COLOUR, width=1, dashed=True))
         pane.put("surface", marks=marks)

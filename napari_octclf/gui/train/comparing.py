@@ -20,7 +20,6 @@ class CompareDialog(QDialog):
     ) -> None:
         super().__init__(parent)
         self.setWindowTitle("Compare methods")
-        self.setMinimumWidth(720)
         self._on_done = on_done
         self._recipes = {name: preset.recipe for name, preset in PRESETS.items()} | {own.name: own}
         self.boxes = {name: QCheckBox(literal(name)) for name in self._recipes}
@@ -32,7 +31,8 @@ class CompareDialog(QDialog):
             box.setEnabled(lacking is None)
             box.setChecked(lacking is None and recipe in usual)
             summary = PRESETS[name].summary if name in PRESETS else "With your own settings."
-            layout.addRow(box, label(lacking or summary))
+            layout.addRow(box, about := label(lacking or summary))
+            about.setWordWrap(lacking is not None)
         start = button("Compare", self._start, primary=True)
         layout.addRow(row(None, button("Cancel", self.reject), start))
         self.finished.connect(self.deleteLater)

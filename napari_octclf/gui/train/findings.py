@@ -22,8 +22,7 @@ class Findings(QObject):
         self._digest = Digest()
         self._drawn: Digest | None = None
         self.page = ResultsPage(self._session.jobs, self.export)
-        self.page.setParent(workspace)
-        self.page.hide()
+        workspace.pages.prepare(self.page)
         self.regions = CellRegions(workspace)
         self._summary, self._warnings = label(), label(role="warning")
         self._brief = column(self._summary, self._warnings, button("Show the results", self.show))
