@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from napari_octclf.classifiers.base import Weights
+from napari_octclf.classifiers.base import TrainingSet, Weights
 from napari_octclf.core.arrays import Array, Floats, Ints
 from napari_octclf.core.parallel import blocks
 
@@ -48,11 +48,27 @@ def _allowance(yardstick: Weights, pixels: Array) -> Floats:
     return np.asarray(np.clip(noise, 1, _MOST_ALLOWANCE))
 
 
-def fit_yardstick(vectors: Floats, pixels: Floats, patients: Ints, weights: Floats) -> Weights:
-    """Learn what is familiar from training windows. It keeps no patient numbers."""
-    kept = np.unique(np.linspace(0, len(vectors) - 1, _MAX_EXAMPLES).astype(int))
-    vectors, patients, weights = vectors[kept].astype(np.float32), patients[kept], weights[kept]
-    spread = vectors.std(axis=0)
+def _spread_within(vectors: Floats, labels: Ints) -> Floats:
+    """Return each feature's SD about its class's mean, so that the telling ones count for most.
+
+    It is taken as at least a tenth of the SD over all classes.
+    """
+    members = (labels == np.unique(labels)[:, None]).astype(np.float32)
+    counts = members.sum(axis=1)
+    centred = vectors - vectors[0]
+    means = members @ centred / counts[:, None]
+    squares = np.einsum("ij,ij->j", centred, centred) / len(centred)
+    shares = counts / len(centred)
+    within, total = squares - shares @ means**2, squares - (shares @ means) ** 2
+    return np.asarray(np.sqrt(np.maximum(within, total / 100).clip(0)))
+
+
+def fit_yardstick(training: TrainingSet, pixels: Floats) -> Weights:
+    """Learn what is familiar from training windows, as vectors. It keeps no patient numbers."""
+    kept = np.unique(np.linspace(0, len(pixels) - 1, _MAX_EXAMPLES).astype(int))
+    vectors = training.features[kept].astype(np.float32, copy=False)
+    patients, weights = training.patients[kept], training.weights[kept]
+    spread = _spread_within(vectors, training.labels[kept])
     # A feature that never varied still counts when it does, but cannot outvote all the rest.
     least = 0.1 * np.median(spread[spread > 0]) if spread.any() else 1.0
     yardstick = {

@@ -1,6 +1,6 @@
 """Fitting a model to training patients. Every choice is made here, from those patients alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,12 +30,12 @@ class Member:
     weights: Weights
     yardstick: Weights
 
-    def judge(self, features: Array, pixels: Array) -> tuple[Floats, Mask]:
-        """Return each window's class probabilities, and whether it is unlike the training data."""
+    def judge(self, features: Array, pixels: Array) -> tuple[Floats, Floats]:
+        """Return each window's class probabilities, and its strangeness: above 1 is unfamiliar."""
         classifier = self.reader.method.classifier
         vectors = classifier.embed(self.weights, features)
-        unfamiliar = strangeness(self.yardstick, vectors, pixels) > 1
-        return classifier.predict(self.weights, features), unfamiliar
+        distances = strangeness(self.yardstick, vectors, pixels)
+        return classifier.predict(self.weights, features), distances
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class Ensemble:
             samples = by_reader[member.reader.method.name]
             probabilities, strange = member.judge(samples.features, samples.pixels)
             pooled.append(samples.pool(probabilities))
-            unfamiliar.append(samples.pool(strange))
+            unfamiliar.append(samples.pool(strange > 1))
         blended = blend(pooled, [member.power for member in self.members])
         return Verdicts(blended, self.call(blended), by_majority(unfamiliar) > 0.5)
 
@@ -120,7 +120,7 @@ def _fit_member(
     weights = classifier.fit(training, progress)
     vectors = classifier.embed(weights, samples.features)
     rows, columns = np.median(samples.sizes, axis=0).astype(int).tolist()
-    yardstick = fit_yardstick(vectors, samples.pixels, training.patients, training.weights)
+    yardstick = fit_yardstick(replace(training, features=vectors), samples.pixels)
     return Member(samples.reader, (rows, columns), power, weights, yardstick)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage
 
 from napari_octclf.core.arrays import Floats, Ints, Mask
 from napari_octclf.core.parallel import blocks
@@ -13,6 +12,7 @@ from napari_octclf.methods.fitting import Member
 from napari_octclf.methods.reading import Reading
 from napari_octclf.methods.regions import BSCANS_PER_REGION
 from napari_octclf.methods.windows import MIN_PIXELS, Lattice, cover_plane
+from napari_octclf.methods.withholding import near_boundary, patch_say, reach
 
 # A window with less tissue than this share says too little to be asked.
 _LEAST_COVER = 0.1
@@ -20,6 +20,8 @@ _LEAST_COVER = 0.1
 _BAND_PIXELS = 700_000
 # A window across a boundary counts only where no other reaches.
 _MIXED_WEIGHT = 0.01
+# What follows the classes in a vote.
+_STRANGENESS, _UNFAMILIAR, _WEIGHT = -3, -2, -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +29,8 @@ class Sweep:
     """A lattice of verdicts that fills in as the sweep goes.
 
     ``down`` and ``across`` say how much each row and column of windows counts at each of the
-    scan's pixels. ``votes`` is (row, column, class + 2): the window's weight times its
-    probabilities, times whether it is unfamiliar, and by itself.
+    scan's pixels. ``votes`` is (row, column, class + 3): the window's weight times its
+    probabilities, times its strangeness, times whether it is unfamiliar, and by itself.
     """
 
     down: Floats
@@ -39,9 +41,9 @@ class Sweep:
         """Return, for some rows, (class, row, column) probabilities, the share of unfamiliar
         windows, and where any window has spoken."""
         sums = self.down[rows] @ np.moveaxis(self.votes, 2, 0) @ self.across.T
-        spoken = sums[-1] > 0
-        sums[:-1] /= np.where(spoken, sums[-1], 1)
-        return sums[:-2], sums[-2], spoken
+        spoken = sums[_WEIGHT] > 0
+        sums[:_WEIGHT] /= np.where(spoken, sums[_WEIGHT], 1)
+        return sums[:_STRANGENESS], sums[_UNFAMILIAR], spoken
 
 
 def _tents(starts: Floats, size: float, length: int) -> Floats:
@@ -63,7 +65,7 @@ def _vote(
     bscan: int | None,
     progress: Progress,
 ) -> Floats | None:
-    """Return the (row, column, class + 2) votes of some rows of windows, if any holds tissue."""
+    """Return the (row, column, class + 3) votes of some rows of windows, if any holds tissue."""
     cover = part.pixels / (part.size[0] * part.size[1])
     asked = (cover >= _LEAST_COVER) & (part.pixels >= MIN_PIXELS)
     if not asked.any():
@@ -75,32 +77,28 @@ def _vote(
     if bscan is None:
         picture = replace(picture, visible=np.ones_like(picture.mask))
     features = reading.describe(picture, local.windows(asked, member.reader.window), progress)
-    probabilities, unfamiliar = member.judge(features, part.pixels[asked])
-    votes = np.zeros((*asked.shape, probabilities.shape[1] + 2), np.float32)
+    probabilities, strangeness = member.judge(features, part.pixels[asked])
+    votes = np.zeros((*asked.shape, probabilities.shape[1] + 3), np.float32)
     # Full windows are what the model learnt from, so they outvote those at the tissue's edge.
     weights = cover[asked, None] ** 3
-    votes[asked] = np.column_stack([probabilities, unfamiliar, np.ones(len(features))]) * weights
+    columns = [probabilities, strangeness, strangeness > 1, np.ones(len(features))]
+    votes[asked] = np.column_stack(columns) * weights
     return votes
 
 
-def _forgive_boundaries(votes: Floats, reach: tuple[int, int]) -> None:
-    """Let the windows that straddle two familiar tissues pass as familiar, with little say.
+def _settle(votes: Floats, steps: tuple[int, int]) -> None:
+    """Decide which windows speak for no call, now that their neighbours are known.
 
-    They are the unfamiliar ones with familiar windows of two classes within ``reach`` rows and
-    columns of the lattice.
+    Those on a boundary between familiar tissues pass, with little say.
     """
-    unfamiliar = votes[..., -2] > 0
-    calls = np.where(unfamiliar | (votes[..., -1] == 0), -1, votes[..., :-2].argmax(axis=2))
-    size = [2 * steps + 1 for steps in reach]
-    near = [ndimage.maximum_filter(calls == k, size) for k in range(votes.shape[2] - 2)]
-    mixed = unfamiliar & (np.sum(near, axis=0) > 1)
-    votes[mixed] *= _MIXED_WEIGHT
-    votes[mixed, -2] = 0
-
-
-def _reach(starts: Ints, size: int) -> int:
-    """Return how many steps can part the nearest windows that lie wholly to each side of a line."""
-    return int(np.ceil(size / (starts[1] - starts[0]))) + 1 if len(starts) > 2 else 0
+    weights, unfamiliar = votes[..., _WEIGHT], votes[..., _UNFAMILIAR] > 0
+    strangeness = votes[..., _STRANGENESS] / np.where(weights > 0, weights, 1)
+    calls = np.where(unfamiliar | (weights == 0), -1, votes[..., :_STRANGENESS].argmax(axis=2))
+    mixed, full = unfamiliar & near_boundary(calls, steps), weights > weights.max() / 2
+    say = patch_say(unfamiliar & ~mixed & full, strangeness, steps)
+    votes[mixed & (say == 0)] *= _MIXED_WEIGHT
+    votes[mixed, _UNFAMILIAR] = 0
+    votes[say > 0, _UNFAMILIAR] = (say * weights)[say > 0]
 
 
 def _rows(lattice: Lattice, rows: slice) -> Lattice:
@@ -122,15 +120,15 @@ def sweep(member: Member, reading: Reading, n_classes: int, progress: Progress) 
     result = Sweep(
         _along(lattice.tops, lattice.size[0], reading.strides[0], tissue.shape[0]),
         _along(lattice.lefts, lattice.size[1], reading.strides[1], tissue.shape[1]),
-        np.zeros((*lattice.pixels.shape, n_classes + 2), np.float32),
+        np.zeros((*lattice.pixels.shape, n_classes + 3), np.float32),
     )
     per_band = max(len(lattice.tops) * _BAND_PIXELS // mask.size, member.reader.method.steps)
     for rows, step in progress.steps(blocks(len(lattice.tops), per_band), "Classifying"):
         if (votes := _vote(member, reading, mask, _rows(lattice, rows), None, step)) is not None:
             result.votes[rows] = votes
         if rows.stop >= len(lattice.tops):
-            reach = _reach(lattice.tops, lattice.size[0]), _reach(lattice.lefts, lattice.size[1])
-            _forgive_boundaries(result.votes, reach)
+            steps = reach(lattice.tops, lattice.size[0]), reach(lattice.lefts, lattice.size[1])
+            _settle(result.votes, steps)
         yield result
 
 
@@ -140,17 +138,17 @@ def _sweep_bscans(
     """Judge evenly spaced B-scans, each of which speaks for a window's width of its neighbours."""
     y, x, _ = reading.prepared.scan.shape
     spacing, steps = reading.prepared.scan.spacing, member.reader.method.steps
-    reach = member.window[1] * reading.strides[1]
+    width = member.window[1] * reading.strides[1]
     if spacing.x and spacing.y:
-        reach *= spacing.x / spacing.y
-    gap = max(reach / BSCANS_PER_REGION, 1)
+        width *= spacing.x / spacing.y
+    gap = max(width / BSCANS_PER_REGION, 1)
     bscans = np.unique(np.linspace(0, y - 1, int(np.ceil((y - 1) / gap)) + 1).round().astype(int))
     reading.prepared.tissue(progress.quiet())
     layout = cover_plane(np.zeros((1, len(reading.columns)), bool), member.window, steps)
     result = Sweep(
-        _tents(bscans + 0.5 - max(reach, 2) / 2, max(reach, 2), y),
+        _tents(bscans + 0.5 - max(width, 2) / 2, max(width, 2), y),
         _along(layout.lefts, layout.size[1], reading.strides[1], x),
-        np.zeros((len(bscans), len(layout.lefts), n_classes + 2), np.float32),
+        np.zeros((len(bscans), len(layout.lefts), n_classes + 3), np.float32),
     )
     for row, step in progress.steps(range(len(bscans)), "Classifying"):
         mask = reading.pick(reading.tissue(int(bscans[row])), reading.whole)
@@ -159,5 +157,5 @@ def _sweep_bscans(
             result.votes[row] = votes.sum(axis=0)
         if (row + 1) % (2 * BSCANS_PER_REGION) == 0:
             yield result
-    _forgive_boundaries(result.votes, (0, _reach(layout.lefts, layout.size[1])))
+    _settle(result.votes, (0, reach(layout.lefts, layout.size[1])))
     yield result

@@ -20,8 +20,8 @@ from napari_octclf.optics.prepared import PreparedScan
 
 NO_TISSUE = 0
 NO_CALL = 255
-# A window across two familiar tissues is itself unfamiliar. So a pixel gets no call only where
-# nearly all the windows over it are.
+# Stray windows are unfamiliar at edges and small lesions. So a pixel gets no call only where nearly
+# all the windows over it are.
 _UNFAMILIAR_SHARE = 0.9
 _BLOCK_PIXELS = 500_000
 

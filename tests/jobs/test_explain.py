@@ -65,7 +65,7 @@ def test_the_map_lies_on_the_tissue_that_speaks_for_a_class(pictures, pixel_um):
 
 
 def test_a_spot_is_explained_by_the_window_around_it(pictures):
-    model = train(pictures, HARALICK)
+    model = train(pictures, Recipe.of(HARALICK.methods[0].but(windows_across=1)))
     found = explain(model, patchwork(np.ones((100, 150), bool)), point=(110, 30))
     rows, columns = np.nonzero(np.isfinite(found.influence[0]))
     assert (rows.min(), rows.max(), columns.min(), columns.max()) == (6, 53, 86, 133)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from napari_octclf.classifiers.base import TrainingSet
 from napari_octclf.core.description import ScanDescription, Spacing
 from napari_octclf.core.errors import MissingInfoError
 from napari_octclf.core.scan import Scan
@@ -95,6 +96,7 @@ def test_the_noise_of_fewer_pixels_is_familiar_and_a_true_shift_is_not():
     def means(pixels):
         return rng.normal(size=(200, 30, pixels)).mean(axis=2)
 
-    yardstick = fit_yardstick(means(400), np.full(200, 400), np.arange(200) // 20, np.ones(200))
+    training = TrainingSet(means(400), np.arange(200) // 100, np.arange(200) // 20, np.ones(200), 2)
+    yardstick = fit_yardstick(training, np.full(200, 400))
     assert (strangeness(yardstick, means(100), np.full(200, 100)) > 1).mean() < 0.1
     assert (strangeness(yardstick, means(100) + 0.3, np.full(200, 100)) > 1).all()
