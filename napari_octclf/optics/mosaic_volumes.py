@@ -27,6 +27,10 @@ _PEAKS = 3
 _STANDS_OUT, _ASIDE = 1.3, 4
 # The natural logarithm of the odds at which a shift is believed.
 _CONVINCING = 20.0
+# The surface lies where levels change this many times faster with depth than is usual.
+_STEEP = 2.0
+# A face that typically lies further than this off its plane has a shape of its own.
+_UNEVEN_BINS = 0.6
 # Structure is broad beyond this many bins, and may differ by this many times what speckle gives.
 _BROAD, _MOST_EXCESS = (2.5, 2.5, 6.0), 2.0
 _MEDIAN_OF_SQUARE = 0.455  # Of a standard normal variable.
@@ -105,6 +109,18 @@ def _candidates(first: Floats, second: Floats) -> list[Shift]:
     return [tuple(shift) for shift in (np.roll(best - b.shape + 1, -1, axis=1) * bins).tolist()]
 
 
+def _off_a_flat_face(first: Floats, second: Floats) -> tuple[Floats, Floats]:
+    """Leave out the depths at which a flat face lies, since any two of those fit each other."""
+    slope = ndimage.gaussian_filter(first + second, 1.5, order=(0, 0, 1), mode="nearest")
+    heights = slope.argmax(axis=2).ravel()
+    plane = np.column_stack([np.ones(len(heights)), *np.indices(slope.shape[:2]).reshape(2, -1)])
+    if np.median(np.abs(heights - plane @ np.linalg.lstsq(plane, heights)[0])) > _UNEVEN_BINS:
+        return first, second
+    steepness = np.abs(slope).mean(axis=(0, 1))
+    calm = steepness <= _STEEP * np.median(steepness)
+    return first[..., calm], second[..., calm]
+
+
 def _log_odds(first: Floats, second: Floats) -> float:
     """The log likelihood ratio of one structure under two speckles, against two structures."""
     a, b = (
@@ -116,7 +132,8 @@ def _log_odds(first: Floats, second: Floats) -> float:
     speckle = np.median(each) / np.log(2)
     power = np.exp(ndimage.uniform_filter(np.log(np.maximum(each, 1e-3 * speckle)), 3) + 0.577)
     shared = np.where(power > 2 * speckle, 1 - speckle / power, 0).clip(max=0.999)
-    shared[0, 0] = 0
+    # Nor does a ramp count, which is what fading beneath a tilted face gives.
+    shared[0, :2] = shared[1, 0] = 0
     apart = 1 - shared**2
     return float(np.sum(shared * (a * b - shared * each) / (power * apart) - np.log(apart) / 2))
 
@@ -124,7 +141,7 @@ def _log_odds(first: Floats, second: Floats) -> float:
 def _excess(first: Floats, second: Floats) -> float:
     """How many times more the two differ in broad structure than their speckle explains.
 
-    A sloping surface that both share earns high odds, whatever lies beneath it.
+    The odds count what two tiles share, and are not much lowered by what they do not.
     """
     a, b = (ndimage.gaussian_filter(part, _BROAD).astype(float) for part in (first, second))
     both = (a + b) / 2
@@ -165,7 +182,8 @@ def _settle(first: Body, second: Body, shift: Shift, progress: Progress) -> Matc
     a, b = parts(shift)
     # Binning leaves less speckle, beside which the small misfits of a true match look larger.
     allowed = _MOST_EXCESS * np.sqrt(first.bins.prod())
-    if (odds := _log_odds(a, b)) < _CONVINCING or _excess(a, b) > allowed:
+    odds = _log_odds(*_off_a_flat_face(a, b))
+    if odds < _CONVINCING or _excess(a, b) > allowed:
         return None
     between = [vertex(*(-misfit(at) for at in along(axis))) for axis in range(3)]
     y, x, z = (np.add(shift, between) * first.bins).tolist()

@@ -124,6 +124,13 @@ def test_a_shared_slope_does_not_join_tiles_whose_tissue_differs():
     assert not survey(scans).matches
 
 
+def test_a_strip_of_flat_face_does_not_join_two_patients():
+    scanner = Scanner((128, 128, 64), 20, 14, averages=1)
+    grid = np.random.default_rng(13).permutation([(0, 0), (0, 1), (1, 0), (1, 1)])
+    ours, theirs = (simulate_tiles("HGS", seed, scanner, grid) for seed in (13, 1013))
+    assert not survey([ours[1].scan, theirs[0].scan]).matches
+
+
 def test_a_bare_ramp_fits_anywhere_and_is_not_placed():
     scans = cut_from_smooth_block([(0, 0, 0), (3, 40, 2)], lambda x: 15 + x / 10, contrast_db=0)
     assert not survey(scans).matches
