@@ -68,7 +68,8 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Floats:
     if (db := volume.levels.db) is None:
         may_start_inside = contrast.tissue > 0
     else:
-        may_start_inside = np.median(trace.depth) <= _BAND and _fades(lines, _FADE_DB / db.gain)
+        at_top = bool(np.median(trace.depth) <= _BAND)
+        may_start_inside = at_top and _fades(lines, _FADE_DB / db.gain)
     if may_start_inside and not _steps_up(trace, found, contrast):
         return np.zeros(volume.shape[:2], np.float32)
     level, margin = (trace.body + trace.peak) / 2, _margin(volume)
