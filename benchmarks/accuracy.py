@@ -65,6 +65,8 @@ def measure(method, cohort, folder, seed):
     interval = f"{auc.value:.3f} ({auc.low:.3f}–{auc.high:.3f})"
     show(f"{what}: AUC", interval, TARGETS.get((method, cohort)))
     show(f"{what}: balanced accuracy", f"{figures.balanced_accuracy:.3f}")
+    withheld = sum(score.withheld for score in validation.scores) / len(validation.scores)
+    show(f"{what}: regions withheld", f"{withheld:.1%}")
     show(f"{what}: time for {len(validation.scores)} regions", f"{seconds:.0f} s")
 
 

@@ -25,7 +25,7 @@ from napari_octclf.study.study import Study
 
 NEW_PATIENTS = 5
 DIAMETERS_UM = (1500, 1000, 800, 600, 400)
-SHUFFLES = 5
+SHUFFLES = 10
 
 
 def new_patients(model, tissue, lesions=lambda rng: ()):

@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from napari_octclf.core.arrays import Array, Bytes, Floats, Mask
+from napari_octclf.core.arrays import Array, Bytes, Floats, Ints, Mask
 from napari_octclf.core.kernels import kernel, vector_kernel
 from napari_octclf.core.picture import Windows
 from napari_octclf.features.counting import count_windows
@@ -58,14 +58,8 @@ def cooccurrence(
     """
     quantised = np.ascontiguousarray(quantised, np.min_scalar_type(levels))
     bins = (levels + 1) * (levels + 2) // 2
-    sums = np.zeros((len(steps), 6, len(windows)))
-    for (down, right), own in zip(steps, sums, strict=True):
-        height, width = windows.height - abs(down), windows.width - abs(right)
-        if height > 0 and width > 0:
-            codes = _pair_codes(quantised, abs(down), -right if down < 0 else right)
-            counts = count_windows(codes, windows.tops, windows.lefts, height, width, bins)
-            _weigh(counts, _terms(levels), own)
-    sums = sums.swapaxes(0, 1)
+    boxes = (windows.tops, windows.lefts, windows.height, windows.width)
+    sums = _sums(quantised, np.array(steps), *boxes, bins, _terms(levels)).swapaxes(0, 1)
     pairs = np.maximum(sums[0], 1)
     mean, square, contrast, homogeneity = sums[1:5] / pairs
     variance = square - mean**2
@@ -81,6 +75,28 @@ def _terms(levels: int) -> Floats:
     # Off the diagonal, a count is halved between two cells of the full matrix.
     halves = np.where(gap == 0, 1, 0.5)
     return np.array([(high + low) / 2, (high**2 + low**2) / 2, gap, 1 / (1 + gap), halves])
+
+
+@kernel
+def _sums(
+    quantised: Array,
+    steps: Ints,
+    tops: Ints,
+    lefts: Ints,
+    height: int,
+    width: int,
+    bins: int,
+    terms: Floats,
+) -> Floats:
+    """Return (step, sum, window). One call does all steps, or threads would queue for the GIL."""
+    sums = np.zeros((len(steps), 6, len(tops)))
+    for index in range(len(steps)):
+        down, right = steps[index]
+        rows, columns = height - abs(down), width - abs(right)
+        if rows > 0 and columns > 0:
+            codes = _pair_codes(quantised, abs(down), -right if down < 0 else right)
+            _weigh(count_windows(codes, tops, lefts, rows, columns, bins), terms, sums[index])
+    return sums
 
 
 @kernel

@@ -246,15 +246,11 @@ class PreparedScan:
 
     def enface(self, depth_px: int, progress: Progress = SILENT) -> Bytes:
         """Return the (y, x) grey levels at so many samples below the surface; 0 past the scan."""
-        depths, length = self._starts(progress) + depth_px, self.scan.shape[2]
-        inside = np.clip(depths, 0, length - 1)
-        if isinstance(self.scan.data, np.ndarray):
-            codes = self._codes((*np.ogrid[: len(depths), : depths.shape[1]], inside))
-        else:
-            codes = self.volume.gather(
-                lambda rows: self.volume.flattened(rows, inside[rows], 1)[..., 0], progress, ""
-            )
-        return self._grey.to_bytes(codes) * (inside == depths)  # type: ignore[no-any-return]
+        depths = self._starts(progress) + depth_px
+        inside = np.clip(depths, 0, self.scan.shape[2] - 1)
+        return np.asarray(
+            self._grey.to_bytes(self.volume.at(inside, progress)) * (inside == depths)
+        )
 
     def stack(
         self, rows: slice, columns: slice, depths_px: Ints, progress: Progress = SILENT

@@ -72,6 +72,23 @@ class CodedVolume:
         codes = self.read(rows, columns, slice(first, last))
         return runs_from(codes, starts - first, depth)
 
+    def at(self, depths: Ints, progress: Progress) -> Bytes:
+        """Return the code at a (y, x) depth of each A-line."""
+        data = self.scan.data
+        if not isinstance(data, np.ndarray):
+            return self.gather(lambda rows: self.flattened(rows, depths[rows], 1), progress, "")[
+                ..., 0
+            ]
+        columns = np.arange(self.shape[1])
+
+        def pick(rows: slice) -> Array:
+            return np.asarray(
+                data[np.arange(rows.start, rows.stop)[:, None], columns, depths[rows]]
+            )
+
+        parts = thread_map(pick, blocks(len(depths), max(1, 2**18 // len(columns))))
+        return self.levels.encode(np.concatenate(parts))
+
     def slabs(self, multiple: int = 1) -> list[slice]:
         """Cut the B-scans into blocks of bounded size, each a multiple of so many."""
         count, width, depth = self.shape
