@@ -109,7 +109,8 @@ def main(scratch):
     camera.press("Validate")
     camera.save("results")
 
-    camera.go("SIM-22", "Predict")
+    camera.workspace.pages.close_all()
+    camera.go("SIM-25", "Predict")
     camera.press("Train and predict")
     camera.press("Next")
     camera.workspace.enface.fit()

@@ -46,12 +46,15 @@ Remedy = tuple[str, Callable[[Any], object]]
 class Workspace(QWidget):
     """The worklist on the left, panes and pages in the middle, and the steps on the right.
 
-    ``files_dropped`` carries the paths that were dropped on the window, once a study is open.
+    ``paths_offered`` carries what was dropped on the window or named to the command, and
+    ``files_dropped`` passes it on once a study is open, unless it was a study itself.
+    ``slide_offered`` carries the path of a slide for the chosen scan.
     ``views_changed`` asks for the picture on show to be computed again.
     """
 
     files_dropped = Signal(list)
     paths_offered = Signal(list)
+    slide_offered = Signal(object)
     pane_added = Signal(object)
     views_changed = Signal()
 

@@ -28,6 +28,7 @@ def install(workspace: Workspace) -> None:
     current.changed.connect(show_sections)
     show_sections()
     workspace.add_section("Label", regions, order=80)
+    workspace.slide_offered.connect(panel.add_slide)
     workspace.add_action("Study", "Add a slide…", panel.add_slide)
     workspace.add_action("Study", "Import regions…", regions.import_file)
     workspace.add_action("Study", "Export regions for QuPath…", regions.export_file)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from qtpy.QtCore import Qt
@@ -22,7 +21,6 @@ from napari_octclf.gui.importing.scanners import remember_scanner
 from napari_octclf.gui.widgets import button, column, label, row
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.io.formats.registry import folder_format
-from napari_octclf.jobs.align_edits import add_slide
 from napari_octclf.jobs.importing import Imported, add_entries, import_manifest
 from napari_octclf.jobs.importing_folders import Found, find_files, find_manifest
 
@@ -61,11 +59,10 @@ def _add_slide(workspace: Workspace, slides: Sequence[Path]) -> None:
             f"{path.name} is a slide. Add scans and slides together, or choose a scan in the list "
             "and add its slide alone."
         )
-    study, patient = session.require_study(), session.state.patient_of(scan)
+    patient = session.state.patient_of(scan)
     question = f"Is {path.name} the slide of {scan.name}, of patient {patient.name}?"
     if dialogs.confirm(workspace, question, "Add it as that"):
-        work = partial(add_slide, study, scan.id, path)
-        workspace.run("Adding the slide", work, lambda _: session.step.set("Align"))
+        workspace.slide_offered.emit(path)
 
 
 def _tell(workspace: Workspace, text: str) -> None:

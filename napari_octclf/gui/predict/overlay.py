@@ -81,7 +81,7 @@ class OverlayControls(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._workspace, self._session = workspace, workspace.session
-        self._follower = Follower(self._session.jobs)
+        self._follower, self._banding = Follower(self._session.jobs), Follower(self._session.jobs)
         self._key: Legend | ColourBar | None = None
         self.choice = combo_box()
         self.opacity = QSlider(Qt.Orientation.Horizontal)
@@ -154,6 +154,7 @@ class OverlayControls(QWidget):
     def _draw(self) -> None:
         picture, prediction = self._session.overlay.value, self._session.prediction.value
         if picture is None or prediction is None:
+            self._banding.cancel()
             for pane, item in product((self._workspace.enface, self._workspace.bscan), _ITEMS):
                 pane.put(item)
             return
@@ -168,8 +169,10 @@ class OverlayControls(QWidget):
         if picture is None or prepared is None or session.surface is None or frame is None:
             return
         if prepared.scan.plane is None and frame.bscan is not None:
-            depth_px = prepared.depth_px(_BAND_UM)
-            band = _band(
-                picture[frame.bscan], session.surface[frame.bscan], depth_px, frame.shape[0]
+            y, depth_px = frame.bscan, prepared.depth_px(_BAND_UM)
+            work = partial(_band, picture[y], session.surface[y], depth_px, frame.shape[0])
+            self._banding.request(
+                "Painting the B-scan",
+                lambda _: work(),
+                lambda band: pane.put(ITEM, self._layer(band), prediction=True),
             )
-            pane.put(ITEM, self._layer(band), prediction=True)

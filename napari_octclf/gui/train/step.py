@@ -10,6 +10,7 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.errors import reporting
+from napari_octclf.gui.study.opening import is_read_only
 from napari_octclf.gui.train.comparing import CompareDialog
 from napari_octclf.gui.train.export import export_specimen_report
 from napari_octclf.gui.train.findings import Findings
@@ -27,6 +28,7 @@ from napari_octclf.jobs.train import train
 from napari_octclf.jobs.validate import validate
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.model import MODEL_SUFFIX, Model, load_model, save_model
+from napari_octclf.study.study import Study
 
 _MODEL_FILES = file_filter("Models", [MODEL_SUFFIX])
 
@@ -62,7 +64,7 @@ class TrainStep(QObject):
         self._refresh()
 
     def validate(self) -> None:
-        study, choices = self._session.require_study(), self.settings.value()
+        study, choices = self._study_for_results(), self.settings.value()
         model = self._session.model.value
 
         def work(progress: Progress) -> Kept | None:
@@ -77,13 +79,13 @@ class TrainStep(QObject):
         self._run("Validating", [choices.recipe], work, done)
 
     def curve(self) -> None:
-        study, choices = self._session.require_study(), self.settings.value()
+        study, choices = self._study_for_results(), self.settings.value()
         work = partial(learning_curve, study, choices.recipe, choices.plan)
         title = "Drawing the learning curve"
         self._run(title, [choices.recipe], work, lambda _: self.findings.load(CURVE))
 
     def compare(self) -> None:
-        study, choices = self._session.require_study(), self.settings.value()
+        study, choices = self._study_for_results(), self.settings.value()
 
         def start(recipes: list[Recipe]) -> None:
             work = partial(compare, study, recipes, choices.plan)
@@ -92,7 +94,7 @@ class TrainStep(QObject):
         CompareDialog(self._workspace, choices.recipe, start).open()
 
     def test_saved(self) -> None:
-        study, plan = self._session.require_study(), self.settings.value().plan
+        study, plan = self._study_for_results(), self.settings.value().plan
 
         def start(model: Model) -> None:
             methods = tuple(member.reader.method for member in model.ensemble.members)
@@ -129,6 +131,15 @@ class TrainStep(QObject):
         self._workspace.save_as(
             "the model", name + MODEL_SUFFIX, lambda path, _: save_model(model, path)
         )
+
+    def _study_for_results(self) -> Study:
+        """Return the study, or refuse before the work if its results could not be kept."""
+        if is_read_only(study := self._session.require_study()):
+            raise OctclfError(
+                "The study's folder is read-only, so results cannot be kept. "
+                "Copy it to a place where you may write, and open the copy."
+            )
+        return study
 
     def _run(
         self,

@@ -124,8 +124,9 @@ def test_manifest_describe_export_and_relink(user, study, tmp_path):
     assert read_scan(tmp_path / "out.ome.zarr").spacing == Spacing(z=5, x=10)
 
     tifffile.imwrite(tmp_path / "B.tif", np.zeros((32, 5000, 3), np.uint8), tile=(32, 512))
-    user.answer(True)
+    user.answer(True, "0,5")
     user.drop(tmp_path / "B.tif")
+    assert [slide.pixel_um for slide in workspace.session.state.slides.values()][-1] == 0.5
     assert [(a.scan_id, a.bscan) for a in session.state.alignments.values()] == [(2, 0)]
 
 

@@ -161,7 +161,8 @@ def test_second_window_history_backups_and_cache(user, workspace, study, add_sca
 
 
 def test_a_read_only_study_can_be_looked_at(user, workspace, study, add_scan, monkeypatch):
-    label(study, add_scan(study, "P1", PICTURE, "yx"), "HGS")
+    label(study, scan := add_scan(study, "P1", PICTURE, "yx"), "HGS")
+    label(study, scan, "Healthy")
     shutil.rmtree(study.folder / "cache", ignore_errors=True)
     # Permissions do not hold for root, so the file is opened as SQLite opens one it may not write.
     connect = sqlite3.connect
@@ -174,7 +175,10 @@ def test_a_read_only_study_can_be_looked_at(user, workspace, study, add_scan, mo
     user.key("1")
     user.click(workspace.enface, (20, 20))
     assert "Nothing was changed" in user.told.pop()
-    assert len(workspace.enface.marks("regions")) == len(workspace.session.state.regions) == 1
+    assert len(workspace.enface.marks("regions")) == len(workspace.session.state.regions) == 2
+    user.step("Train")
+    user.press("Validate")
+    assert "read-only" in user.told.pop()
 
 
 def test_leaving_a_study_during_a_job(user, workspace, study):
