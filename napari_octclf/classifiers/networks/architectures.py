@@ -15,8 +15,6 @@ from napari_octclf.classifiers.networks.network import Network, SequenceNetwork
 Shape = tuple[int, ...]
 
 LSTM_CHANNELS = 16
-# An epoch has few steps, and the running statistics must catch up within one.
-_MOMENTUM = 0.3
 
 
 def on_frozen_trunk(settings: Network, shape: Shape, n_classes: int) -> Scorer:
@@ -38,7 +36,7 @@ def conv_lstm(settings: SequenceNetwork, shape: Shape, n_classes: int, blocks: i
         front.append(nn.MaxPool2d(2))
     body: list[nn.Module] = [EachSlice(*front)]
     for channels in (2, 2 * LSTM_CHANNELS):
-        body.append(EachSlice(nn.BatchNorm2d(channels, momentum=_MOMENTUM)))
+        body.append(EachSlice(nn.BatchNorm2d(channels)))
         body.append(BidirectionalConvLstm(channels, LSTM_CHANNELS))
     maps = (2 * LSTM_CHANNELS, shape[-1] // 2**blocks)
     return _scorer(settings, body, maps, settings.pooled_px, n_classes)
@@ -50,7 +48,7 @@ def cnn_3d(settings: SequenceNetwork, shape: Shape, n_classes: int) -> Scorer:
         front += [*_convolution(settings, *channels), nn.MaxPool2d(2)]
     middle: list[nn.Module] = []
     for channels in ((8, 64), (64, 4)):
-        middle.append(nn.BatchNorm3d(channels[0], momentum=_MOMENTUM))
+        middle.append(nn.BatchNorm3d(channels[0]))
         middle += [nn.Conv3d(*channels, 3, padding=1), _activation(settings)]
     body: list[nn.Module] = [EachSlice(*front), AsVolume(*middle)]
     return _scorer(settings, body, (4, shape[-1] // 8), settings.pooled_px, n_classes)

@@ -9,7 +9,6 @@ from napari_octclf.classifiers.networks.network import (
     LearningRate,
     Optimiser,
     SequenceNetwork,
-    Standardise,
 )
 
 if TYPE_CHECKING:
@@ -25,7 +24,6 @@ class ConvLstm(SequenceNetwork):
     optimiser: Optimiser = "adadelta"
     learning_rate: LearningRate = 1.0
     dropout: Dropout = 0.0
-    standardise: Standardise = False
     blocks: int = Field(
         default=3,
         title="Convolutional blocks",

@@ -32,10 +32,6 @@ Activation = Annotated[
     Literal["clipped-elu", "relu"],
     Field(title="Activation", description="The paper has an ELU clipped to ±1."),
 ]
-Standardise = Annotated[
-    bool,
-    Field(title="Standardise", description="Uses the mean and SD of the training patients."),
-]
 Batch = Annotated[int, Field(title="Batch", description="Windows in each step.", ge=2, le=512)]
 PooledPx = Annotated[
     int | None,
@@ -87,7 +83,11 @@ class Network(Classifier):
         default=32, title="Dense width", description="Neurons before the output.", ge=2, le=4096
     )
     activation: Activation = "clipped-elu"
-    standardise: Standardise = True
+    standardise: bool = Field(
+        default=True,
+        title="Standardise",
+        description="Uses the mean and SD of the training patients.",
+    )
 
     @abstractmethod
     def build(self, shape: tuple[int, ...], n_classes: int) -> "Scorer":

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.optim.swa_utils import update_bn
 
 from napari_octclf.classifiers.base import TrainingSet, Weights
 from napari_octclf.classifiers.networks.layers import Scorer
@@ -22,6 +23,7 @@ from napari_octclf.features.backbones.runtime import device
 MIN_STEPS = 6
 # A smaller fall in the stopping patients' loss is not worth another epoch.
 MIN_GAIN = 0.02
+_NORM_BATCHES = 3
 _RUN_VALUES = 500_000
 _OPTIMISERS = {"nadam": torch.optim.NAdam, "adadelta": torch.optim.Adadelta}
 
@@ -43,6 +45,7 @@ def train(settings: Network, training: TrainingSet, progress: Progress) -> Weigh
         ]
         if not np.isfinite(losses).all():
             raise OctclfError(f"{settings.title} diverged. Choose a lower learning rate.")
+        _settle_norms(network, training, batches)
         stopping = _held_loss(network, training, held, progress) if len(held) else None
         progress.on_partial(Loss(run_name, epoch, float(np.mean(losses)), stopping))
         if best is None or stopping is None or stopping < best[0] - MIN_GAIN:
@@ -142,6 +145,13 @@ def _learn(
     (loss + l2 * network.squared_weights()).backward()
     optimiser.step()
     return float(loss.item())
+
+
+def _settle_norms(network: Scorer, training: TrainingSet, batches: list[Ints]) -> None:
+    """Measure the batch norms' statistics afresh. Running means lag far behind so few steps."""
+    with torch.no_grad():
+        inputs = (_on_device(training.features[batch]) for batch in batches[:_NORM_BATCHES])
+        update_bn(inputs, network)
 
 
 def _held_loss(network: Scorer, training: TrainingSet, held: Ints, progress: Progress) -> float:
