@@ -21,6 +21,7 @@ from napari_octclf.gui.launch import open_window
 from napari_octclf.gui.study import opening
 from napari_octclf.io.scans import read_scan
 from napari_octclf.io.writers import write_scan
+from napari_octclf.methods import auto
 from napari_octclf.simulation.demo import make_demo
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
@@ -86,6 +87,8 @@ def main(scratch):
     make_demo(folder)
     IMAGES.mkdir(parents=True, exist_ok=True)
     opening.remember_study = lambda _: None
+    # As on a new installation, whether or not this computer has pretrained weights.
+    auto.weights_present = lambda _: False
     # Nobody is there to answer, so messages are printed and offers declined.
     dialogs.tell = dialogs.confirm = lambda _, text, *__: print(text)
     camera = Photographer(folder)

@@ -10,7 +10,7 @@ from napari.qt import get_qapp, get_stylesheet
 from qtpy.QtCore import QEvent, QMimeData, QPoint, QPointF, Qt, QUrl
 from qtpy.QtGui import QDragEnterEvent, QDropEvent, QKeySequence, QMouseEvent, QWheelEvent
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QAbstractButton, QApplication, QLabel, QScrollArea
+from qtpy.QtWidgets import QAbstractButton, QApplication, QDialog, QLabel, QScrollArea
 
 from napari_octclf.core.description import ScanDescription, Spacing
 from napari_octclf.gui import dialogs, errors
@@ -72,6 +72,11 @@ class User:
         bar = self.workspace.steps.tabBar()
         self._click(bar, bar.tabRect(STEPS.index(name)).center())
         self.wait()
+
+    def dialog(self):
+        """The one dialog that is open."""
+        (shown,) = [each for each in self.workspace.findChildren(QDialog) if each.isVisible()]
+        return shown
 
     def button(self, text, within=None):
         """Find the one visible button whose text is, or else starts with, this."""

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import shapely
 from PIL import Image
-from qtpy.QtWidgets import QDialog
 
 from napari_octclf.gui.predict.areas import AreaList
 from napari_octclf.gui.study.welcome import Welcome
@@ -20,11 +19,6 @@ from napari_octclf.simulation.specimens import TINY, simulate_specimen
 
 LESION = Lesion("HGS", 2300, (0.36, 0.4))
 IN_LESION, IN_HEALTHY = (36, 40), (72, 70)
-
-
-def dialog(workspace):
-    (shown,) = [each for each in workspace.findChildren(QDialog) if each.isVisible()]
-    return shown
 
 
 def choose_patient(user, name):
@@ -57,7 +51,7 @@ def start_study(user, folder, tray):
     user.press("New study…")
     user.answer(tray)
     user.press("Add a folder…")
-    user.press("Add to", dialog(user.workspace))
+    user.press("Add to", user.dialog())
 
 
 def stamp_patients(user, key, names):
@@ -137,7 +131,7 @@ def test_a_days_work(user, workspace, tmp_path, record_property):
 
     choose_patient(user, "P1 (1)")
     user.menu("Stitch tiles")
-    user.press("Add to the study", dialog(workspace))
+    user.press("Add to the study", user.dialog())
     assert session.scan.shape[:2] == pytest.approx(TINY.shape[:2], abs=1)
 
     user.step("Align")
@@ -192,7 +186,7 @@ def test_a_days_work(user, workspace, tmp_path, record_property):
     assert on_scan.contains(shapely.Point(IN_LESION))
     user.menu("Export the specimen report")
     user.answer(desk / "P9.html")
-    user.press("Save as HTML", dialog(workspace))
+    user.press("Save as HTML", user.dialog())
     assert "HGS" in (desk / "P9.html").read_text(encoding="utf-8")
 
     regions = session.state.regions

@@ -46,6 +46,7 @@ class AreaList(QWidget):
         # The scan and the area that the user left in order to see a similar region.
         self._left: tuple[int, int | None] | None = None
         self._session.scan_changed.connect(self.back.hide)
+        self._session.study_changed.connect(self._forget_way_back)
         self.verdict = row(
             button("Accept", self._accept, tip="Store this area as a region of this class."),
             button("Correct…", self._correct, tip="Store this area as a region of another class."),
@@ -113,6 +114,9 @@ class AreaList(QWidget):
         self.back.setText(literal(f"Back to {session.state.patient_of(scan).name}"))
         self._workspace.go_to_region(match.row.region.id, match.row.scan.id)
         self.back.show()
+
+    def _forget_way_back(self) -> None:
+        self._left = None
 
     def _go_back(self) -> None:
         if self._left is not None and self._left[0] in self._session.state.scans:

@@ -63,10 +63,10 @@ def _render(prediction: Prediction, choice: str | int) -> tuple[Bytes, Legend | 
     return overlays.probability_overlay(prediction, values), bar
 
 
-def _caveats(prediction: Prediction) -> Legend:
+def _caveats(prediction: Prediction, pane: Pane) -> Legend:
     """List what must stay with the overlay, even in a snapshot."""
-    seen, simulated = ("", "Seen in training"), ("", "From simulated data")
-    return [seen] * prediction.seen + [simulated] * prediction.simulated
+    seen, simulated = ("", "Seen in training"), ("", "Model of simulated data")
+    return [seen] * prediction.seen + [simulated] * (prediction.simulated and not pane.simulated)
 
 
 def _band(colours: Bytes, surface: Floats, depth_px: int, height: int) -> Bytes:
@@ -159,8 +159,9 @@ class OverlayControls(QWidget):
                 pane.put(item)
             return
         key = self._key if self._session.overlay_opacity.value else None
-        self._workspace.main_pane.put(ITEM, self._layer(picture), key=key, prediction=True)
-        self._workspace.main_pane.put(_CAVEATS, key=_caveats(prediction) or None, prediction=True)
+        pane = self._workspace.main_pane
+        pane.put(ITEM, self._layer(picture), key=key, prediction=True)
+        pane.put(_CAVEATS, key=_caveats(prediction, pane) or None, prediction=True)
         self._draw_bscan()
 
     def _draw_bscan(self) -> None:

@@ -69,7 +69,7 @@ class TrainStep(QObject):
 
         def work(progress: Progress) -> Kept | None:
             found = validate(study, choices.recipe, choices.plan, progress)
-            return model and with_figures(study, model, choices, found)
+            return None if model is None else with_figures(study, model, choices, found)
 
         def done(rated: Kept | None) -> None:
             if rated is not None and self._session.model.value is model:

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QDialog
 
 from napari_octclf.evaluation.wording import decimal
 from napari_octclf.gui.train.hooks import hooks
@@ -32,11 +31,6 @@ def cells(table):
     return [
         [grid.item(r, c).text() for c in range(grid.columnCount())] for r in range(grid.rowCount())
     ]
-
-
-def dialog(workspace):
-    (shown,) = [each for each in workspace.findChildren(QDialog) if each.isVisible()]
-    return shown
 
 
 def test_validate_open_a_mistake_relabel_and_reopen(user, workspace, step):
@@ -82,11 +76,11 @@ def test_grouping_operating_point_and_parts_reach_the_validation(user, workspace
     assert settings.grouping.choices.currentText() == "Normal against Suspicious"
 
     user.choose(settings.grouping.choices, "Group them myself")
-    names = list(dialog(workspace).names.values())
+    names = list(user.dialog().names.values())
     for editor, name in zip(names, ("Fine", "Bad", " bad"), strict=True):
         editor.clear()
         QTest.keyClicks(editor, name)
-    user.press("Use this grouping", within=dialog(workspace))
+    user.press("Use this grouping", within=user.dialog())
     user.choose(settings.calls, "Aim to find 95%")
     user.press("Advanced")
     user.choose(settings.method.classifier.kinds, "Logistic")
@@ -153,9 +147,9 @@ def test_compare_learning_curve_and_reports(user, workspace, step, tmp_path):
     assert "Press Validate" in user.told.pop()
     user.press("More checks")
     user.press("Compare methods")
-    for name, box in dialog(workspace).boxes.items():
+    for name, box in user.dialog().boxes.items():
         box.setChecked(name in ("haralick-2d", "haralick-3d"))
-    user.press("Compare", within=dialog(workspace))
+    user.press("Compare", within=user.dialog())
     assert page.comparison.isVisible()
     assert {row[0] for row in cells(page.comparison)} == {"haralick-2d", "haralick-3d"}
     user.press("Would more patients help?")
@@ -164,9 +158,9 @@ def test_compare_learning_curve_and_reports(user, workspace, step, tmp_path):
     user.press("Validate")
     for ending in ("HTML", "PDF"):
         user.press("Export the report")
-        QTest.keyClicks(dialog(workspace).statement.editors["ethics"].native, ending)
+        QTest.keyClicks(user.dialog().statement.editors["ethics"].native, ending)
         user.answer(tmp_path / f"report.{ending.lower()}")
-        user.press(f"Save as {ending}", within=dialog(workspace))
+        user.press(f"Save as {ending}", within=user.dialog())
     html = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "Comparison of methods" in html
     assert "<td>HTML</td>" in html
