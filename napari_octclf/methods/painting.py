@@ -94,7 +94,8 @@ def _settle(votes: Floats, steps: tuple[int, int]) -> None:
     weights, unfamiliar = votes[..., _WEIGHT], votes[..., _UNFAMILIAR] > 0
     strangeness = votes[..., _STRANGENESS] / np.where(weights > 0, weights, 1)
     calls = np.where(unfamiliar | (weights == 0), -1, votes[..., :_STRANGENESS].argmax(axis=2))
-    mixed, full = unfamiliar & near_boundary(calls, steps), weights > weights.max() / 2
+    full = weights > weights.max() / 2
+    mixed = unfamiliar & near_boundary(np.where(full, calls, -1), steps)
     say = patch_say(unfamiliar & ~mixed & full, strangeness, steps)
     votes[mixed & (say == 0)] *= _MIXED_WEIGHT
     votes[mixed, _UNFAMILIAR] = 0
