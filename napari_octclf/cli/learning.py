@@ -14,6 +14,7 @@ from napari_octclf.cli.planning import (
     PlanOptions,
     Scheduler,
 )
+from napari_octclf.core.errors import OctclfError
 
 if TYPE_CHECKING:
     from napari_octclf.jobs.labelled import LeftOut
@@ -88,9 +89,13 @@ def validate(
         with progress_bar() as progress:
             how = (plan.plan(opened.state), progress, Runner(scheduler))
             if model is None:
-                result = job.validate(opened, method.recipe(progress), *how)
+                result = job.validate(opened, method.recipe(progress), *how, store=False)
             else:
-                result = validate_saved(opened, load_model(model), *how)
+                result = validate_saved(opened, load_model(model), *how, store=False)
+        try:
+            result.keep(opened)
+        except OctclfError as error:
+            print_notes([f"The result was not kept in the study. {error}"])
         if report is not None:
             from napari_octclf.jobs.report.study import write_study_report
 

@@ -6,7 +6,7 @@ from napari_octclf.jobs.cluster import LOCAL, Runner
 from napari_octclf.jobs.extract import Cohort, describe_regions
 from napari_octclf.jobs.labelled import labelled_regions, nothing_left, readable
 from napari_octclf.jobs.plan import DEFAULT_PLAN, Group, Plan, settle_groups
-from napari_octclf.jobs.validate import RESULT_KIND, Validation, region_scores, scorable, unscored
+from napari_octclf.jobs.validate import Validation, region_scores, scorable, unscored
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.model import Model, software_versions
 from napari_octclf.study.edit import name_key
@@ -42,6 +42,8 @@ def validate_saved(
     plan: Plan = DEFAULT_PLAN,
     progress: Progress = SILENT,
     runner: Runner = LOCAL,
+    *,
+    store: bool = True,
 ) -> Validation:
     """Score a study's regions with a saved model. Patients that it was trained on are left out."""
     state = study.state
@@ -77,7 +79,8 @@ def validate_saved(
         stamp=state.stamp,
         versions=software_versions(),
     )
-    study.results.add(RESULT_KIND, recipe.name, validation.stamp, validation)
+    if store:
+        validation.keep(study)
     return validation
 
 

@@ -65,6 +65,9 @@ class Validation(Record):
     def figures(self) -> Figures:
         return summarise(self.scores, self.classes)
 
+    def keep(self, study: Study) -> None:
+        study.results.add(RESULT_KIND, self.recipe.name, self.stamp, self)
+
 
 def check_classes(cohort: Cohort, plan: Plan, fewest: int) -> list[str]:
     """Refuse a cohort with too few classes or patients. Returns notes for the user."""
@@ -245,7 +248,7 @@ def validate(
         versions=software_versions(),
     )
     if store:
-        study.results.add(RESULT_KIND, recipe.name, validation.stamp, validation)
+        validation.keep(study)
     return validation
 
 

@@ -9,6 +9,7 @@ import tifffile
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+from napari_octclf.study.study import Study
 from tests.textures import fill, texture
 
 QUICK = ("--method", "haralick-2d", "--set", "window_px=32")
@@ -81,3 +82,17 @@ def test_help_imports_nothing_heavy_and_commands_import_no_qt(study):
     assert not imported_by("--help") & {"numpy", "pydantic", "napari", "numba"}
     fill(study, patients=2)
     assert not imported_by("validate", study.folder, *QUICK) & {"napari", "qtpy", "torch"}
+
+
+def test_a_study_that_cannot_be_written_still_gives_its_figures(study, octclf, monkeypatch):
+    fill(study, patients=3)
+    opening = Study.__init__
+
+    def read_only(self, folder):
+        opening(self, folder)
+        self.database.run("PRAGMA query_only = ON")
+
+    monkeypatch.setattr(Study, "__init__", read_only)
+    printed = octclf("validate", study.folder, *QUICK, "--json")
+    assert len(json.loads(printed.out)["predictions"]) == 12
+    assert "not kept" in printed.err
