@@ -1,0 +1,127 @@
+"""Writes the files of a new format version: ``python -m tests.formats.make FOLDER``.
+
+A released version's folder stands for what users have on disk, and is never written again.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import shapely
+
+from napari_octclf.classifiers.registry import CLASSIFIERS
+from napari_octclf.core.corrections import BrushStroke, Corrections, SurfacePoint
+from napari_octclf.features.pretrained import download
+from napari_octclf.jobs.compare import compare
+from napari_octclf.jobs.learning_curve import learning_curve
+from napari_octclf.jobs.plan import Plan
+from napari_octclf.jobs.predict import predict_scan, predict_study
+from napari_octclf.jobs.scale_study import scale_study
+from napari_octclf.jobs.train import keep_model, train
+from napari_octclf.jobs.validate import validate
+from napari_octclf.methods.method import Recipe
+from napari_octclf.methods.model import save_model
+from napari_octclf.methods.presets import PRESETS, recipe_named
+from napari_octclf.simulation.cohort import Cohort
+from napari_octclf.simulation.demo import make_demo
+from napari_octclf.simulation.specimens import TINY
+from napari_octclf.study.records import Region
+from napari_octclf.study.study import Study
+
+COHORT = Cohort(
+    {"Healthy": 3, "HGS": 3},
+    replace(TINY, shape=(48, 48, 28), pixel_um=60.0, depth_step_um=30.0, slide_pixel_um=40.0),
+    unlabelled=[()],
+    slides=True,
+)
+PREDICTED_SCAN = 4
+
+
+def recipes():
+    for name, preset in PRESETS.items():
+        method = next(iter(preset.recipe.methods), None)
+        if method is not None and method.classifier.costly:
+            small = method.classifier.but(epochs=3, dense=8)
+            yield name, Recipe.of(method.but(classifier=small))
+        else:
+            yield name, preset.recipe
+    plain = recipe_named("haralick-2d").methods[0]
+    for name in ("svm", "lda", "trees", "mlp"):
+        yield f"haralick-2d-{name}", Recipe.of(plain.but(classifier=CLASSIFIERS[name]()))
+    yield "cohort-levels", Recipe.of(plain.but(levels="cohort"))
+
+
+def use_every_kind_of_record(study):
+    state = study.state
+    holed = shapely.box(20, 20, 50, 50).difference(shapely.box(30, 30, 35, 35))
+    corrections = Corrections(
+        surface=[SurfacePoint(y=3, x=5, z=6)],
+        strokes=[BrushStroke(points=[(2, 2), (6, 3)], radius=2, tissue=False)],
+    )
+    with study.edit("Correct and label") as edit:
+        exclude, healthy = state.exclude_class.id, edit.tissue_class("Healthy").id
+        edit.put(state.scans[1].but(corrections=corrections, preparation="FFPE"))
+        edit.put(state.alignments[1].but(landmarks=[(1, 2, 3, 4)], accepted=True))
+        edit.put(Region(class_id=healthy, outline=holed, plane="slide", slide_id=1))
+        edit.put(
+            Region(
+                class_id=exclude, outline=shapely.box(1, 1, 5, 9), plane="bscan", scan_id=2, bscan=7
+            )
+        )
+        edit.put(
+            Region(
+                class_id=healthy,
+                outline=shapely.box(8, 8, 40, 40),
+                plane="enface",
+                scan_id=3,
+                origin="model",
+            )
+        )
+    quick = recipe_named("haralick-2d")
+    validate(study, quick, Plan(sensitivity=0.9))
+    compare(study, [quick, recipe_named("scattering")])
+    learning_curve(study, quick)
+    scale_study(study, quick.methods[0])
+    keep_model(study, model := train(study, quick, Plan(sensitivity=0.9)))
+    predict_study(study, model)
+
+
+def forget_this_computer(study):
+    for table, columns in {
+        "scans": ["record"],
+        "slides": ["record"],
+        "history": ["before", "after"],
+    }.items():
+        for column in columns:
+            statement = f"UPDATE {table} SET {column} = replace({column}, ?, 'D:/simulated')"
+            study.database.run(statement, json.dumps(str(study.folder))[1:-1])
+    study.database.run("UPDATE history SET author = 'simulator'")
+    study.database.run("VACUUM")
+
+
+def main(folder):
+    folder.mkdir()
+    for backbone in ("resnet18", "vgg16"):
+        download(backbone)
+    with tempfile.TemporaryDirectory() as scratch:
+        with Study(make_demo(Path(scratch) / "study", cohort=COHORT)) as study:
+            use_every_kind_of_record(study)
+            expected = {}
+            for name, recipe in recipes():
+                save_model(model := train(study, recipe), folder / "models" / f"{name}.octclf")
+                found = predict_scan(study, model, PREDICTED_SCAN)
+                expected[name] = found.probabilities[:, found.calls > 0].mean(axis=1).tolist()
+            forget_this_computer(study)
+        shutil.copytree(
+            study.folder,
+            folder / "study",
+            ignore=shutil.ignore_patterns("cache", "backups", "truth"),
+        )
+    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

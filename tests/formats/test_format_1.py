@@ -1,0 +1,85 @@
+"""Files in format 1, simulated. Every release must open them whole; never write them again."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from napari_octclf.jobs.compare import COMPARISON_KIND, ComparisonRun
+from napari_octclf.jobs.learning_curve import CURVE_KIND, CurveRun
+from napari_octclf.jobs.predict import predict_scan, stored_findings
+from napari_octclf.jobs.scale_study import RESULT_KIND as SCALE_KIND
+from napari_octclf.jobs.scale_study import ScaleStudy
+from napari_octclf.jobs.train import kept_model
+from napari_octclf.jobs.validate import RESULT_KIND, Validation
+from napari_octclf.methods.model import load_model
+from napari_octclf.study.history import label_history
+from napari_octclf.study.records import TABLES
+from napari_octclf.study.study import Study
+from tests.features.real_weights import real_weights
+
+FILES = Path(__file__).parent / "format-1"
+EXPECTED = json.loads((FILES / "expected.json").read_text(encoding="utf-8"))
+RESULTS = {
+    RESULT_KIND: Validation,
+    COMPARISON_KIND: ComparisonRun,
+    CURVE_KIND: CurveRun,
+    SCALE_KIND: ScaleStudy,
+}
+
+
+@pytest.fixture
+def old(tmp_path):
+    with Study(shutil.copytree(FILES / "study", tmp_path / "old")) as study:
+        yield study
+
+
+def stored(statement):
+    with closing(
+        sqlite3.connect(f"{(FILES / 'study/study.sqlite').as_uri()}?mode=ro", uri=True)
+    ) as file:
+        return file.execute(statement).fetchall()
+
+
+def holds(now, then):
+    """Whether a record still has all that was stored. It may have gained fields."""
+    if isinstance(then, dict):
+        return all(name in now and holds(now[name], value) for name, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+def test_the_study_opens_with_every_record_result_and_change(old):
+    for table in TABLES.values():
+        rows, records = stored(f"SELECT id, record FROM {table}"), getattr(old.state, table)
+        assert len(records) == len(rows) > 0
+        assert all(
+            holds(records[id_].model_dump(mode="json"), json.loads(text)) for id_, text in rows
+        )
+    results = stored("SELECT id, kind, record FROM results")
+    assert {kind for _, kind, _ in results} == set(RESULTS)
+    for id_, kind, text in results:
+        (entry,) = [entry for entry in old.results.entries(kind) if entry.id == id_]
+        assert holds(
+            old.results.read(entry, RESULTS[kind]).model_dump(mode="json"), json.loads(text)
+        )
+    assert len(label_history(old)) == len(old.state.regions)
+    assert len(stored_findings(old, kept_model(old)).scans) == len(old.state.scans)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_each_kind_of_model_opens_and_predicts_as_it_did(old, name):
+    model = load_model(FILES / "models" / f"{name}.octclf")
+    if missing := next(filter(None, (m.unavailable() for m in model.recipe.methods)), None):
+        pytest.skip(missing)
+    for backbone in model.backbones:
+        real_weights(backbone)
+    found = predict_scan(old, model, 4)
+    assert found.seen
+    assert found.probabilities[:, found.calls > 0].mean(axis=1) == pytest.approx(
+        EXPECTED[name], abs=0.01
+    )
