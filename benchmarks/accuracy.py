@@ -16,6 +16,7 @@ from napari_octclf.features import pretrained
 from napari_octclf.jobs.importing import import_manifest
 from napari_octclf.jobs.plan import Plan
 from napari_octclf.jobs.validate import validate
+from napari_octclf.methods import auto
 from napari_octclf.methods.presets import recipe_named
 from napari_octclf.simulation.cohort import PAPER_COHORT, SCATTERING_COHORT, write_cohort
 from napari_octclf.study.study import Study
@@ -51,7 +52,8 @@ def open_cohort(name, folder):
 
 def measure(method, cohort, folder, seed):
     what, recipe = f"{method} on {cohort}", recipe_named(method)
-    for backbone in {name for each in recipe.methods for name in each.backbones}:
+    methods = recipe.methods or recipe_named("embedding").methods
+    for backbone in {name for each in methods for name in each.backbones}:
         pretrained.download(backbone, SILENT)
     with open_cohort(cohort, folder) as study:
         start = time.perf_counter()
@@ -76,7 +78,10 @@ def main():
     parser.add_argument("--on", nargs="+", choices=[*REAL, *SIMULATED], default=REAL)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, help="keep the studies and their features here")
+    parser.add_argument("--no-weights", action="store_true", help="run auto as without PyTorch")
     asked = parser.parse_args()
+    if asked.no_weights:
+        auto.weights_present = lambda _: False
     runs = [(method, cohort) for method in asked.methods for cohort in asked.on] or CLASSICAL
     with tempfile.TemporaryDirectory() as scratch:
         for method, cohort in runs:
