@@ -67,5 +67,5 @@ def test_another_study_or_a_file_in_the_way_is_refused(tmp_path, study):
     with pytest.raises(OctclfError, match="not the demo"):
         make_demo(study.folder)
     (tmp_path / "file").touch()
-    with pytest.raises(OctclfError, match="Could not write.*file"):
+    with pytest.raises(OctclfError, match=r"Could not write.*file"):
         make_demo(tmp_path / "file")
