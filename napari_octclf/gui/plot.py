@@ -20,7 +20,6 @@ _DPI = 80
 
 
 def _render(draw: Drawing, size: QSize, ratio: float, _: Progress) -> tuple[Figure, QImage]:
-
     figure = Figure((size.width() / _DPI, size.height() / _DPI), _DPI * ratio, layout="constrained")
     canvas: Any = FigureCanvasAgg(figure)
     draw(figure)

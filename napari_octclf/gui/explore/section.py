@@ -51,7 +51,6 @@ class FeatureSection(QWidget):
         groups = chosen(study).plan.groups
 
         def work(progress: Progress) -> object:
-
             table = feature_table(study, method, groups, progress.part(0, 0.85))
             return explore(table, progress.part(0.85, 1))
 
@@ -62,7 +61,6 @@ class FeatureSection(QWidget):
         plan, stamp = chosen(study).plan, study.state.stamp
 
         def work(progress: Progress) -> object:
-
             kept = kept_scale_study(study, method, plan)
             return kept or scale_study(study, method, plan, progress)
 
@@ -90,7 +88,6 @@ class FeatureSection(QWidget):
         hooks(self._workspace).clear([Recipe.of(method)], start)
 
     def _open(self) -> FeaturePage:
-
         self.page = self.page or FeaturePage(self._workspace)
         self._workspace.show_page(_PAGE, self.page)
         return self.page

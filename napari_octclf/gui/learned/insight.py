@@ -87,7 +87,6 @@ class Insight(QWidget):
         model, prepared = self._session.require_model(), self._session.require_prepared()
 
         def work(progress: Progress) -> Explanation:
-
             return explain(model, prepared, point, progress)
 
         def start() -> None:
@@ -96,7 +95,6 @@ class Insight(QWidget):
         hooks(self._workspace).clear([model.recipe], start)
 
     def _explained(self, found: Explanation) -> None:
-
         self._explanation = found
         self.choice.setCurrentIndex(int(found.probabilities.argmax()))
         self.choice.show()
@@ -127,13 +125,11 @@ class Insight(QWidget):
         depth_px = self._session.depth_px.value
 
         def work(progress: Progress) -> TextonMap:
-
             return texton_map(model, prepared, depth_px, progress)
 
         self._workspace.run("Mapping textons", work, self._mapped, key=ITEM, for_scan=True)
 
     def _mapped(self, found: TextonMap) -> None:
-
         classes, count = self._classes, len(found.scan)
         self._explanation = None
         self.choice.hide()

@@ -54,7 +54,6 @@ class LossCurves(QWidget):
         self.hide()
 
     def _take(self, loss: object) -> None:
-
         if not isinstance(loss, Loss):
             return
         if not self._runs:

@@ -100,7 +100,6 @@ class OpticsDialog(QDialog):
         self._preview()
 
     def _optics(self) -> SystemOptics | None:
-
         stated = self.form.value()
         return stated_optics(
             stated.rolloff_db_per_mm, stated.focus_um, stated.rayleigh_um, self._measured
@@ -117,7 +116,6 @@ class OpticsDialog(QDialog):
         self.plot.show_chart(sensitivity_chart(optics or SystemOptics(), deepest_um))
 
     def _measure(self) -> None:
-
         if paths := dialogs.open_files(self, "Choose the mirror scans"):
             like_scan = self._scan.description.but(array=None, optics=None)
             self.summary.setText("Reading the mirror scans…")
@@ -136,7 +134,6 @@ class OpticsDialog(QDialog):
             self._workspace.report(error)
 
     def _apply(self) -> None:
-
         scan_ids = [self._scan.id, *(self._others if self.everywhere.isChecked() else [])]
         set_optics(self._workspace.session.require_study(), scan_ids, self._optics())
         self.accept()

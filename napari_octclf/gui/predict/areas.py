@@ -142,7 +142,6 @@ class AreaList(QWidget):
         self._adopt(dialogs.ask_choice(self, "What is this area really?", choices))
 
     def _adopt(self, class_name: str | None) -> None:
-
         if class_name is not None:
             session = self._session
             adopt_area(

@@ -22,11 +22,9 @@ class Exports(QWidget):
         )
 
     def _report(self) -> None:
-
         export_specimen_report(self._workspace)
 
     def _qupath(self) -> None:
-
         state, prediction = self._session.state, self._session.require_prediction()
         found = slide_alignments(state, self._session.require_scan().id, prediction)
         slides = {f"{n}. {state.slides[a.slide_id].name}": a for n, a in enumerate(found, 1)}
@@ -47,7 +45,6 @@ class Exports(QWidget):
             )
 
     def _ome_tiff(self) -> None:
-
         prediction = self._session.require_prediction()
         self._workspace.save_as(
             "the prediction", "Prediction.ome.tif", lambda path, _: write_ome_tiff(path, prediction)

@@ -51,7 +51,6 @@ class SimilarRegions(QWidget):
         patient_id = session.state.patient_of(session.require_scan()).id
 
         def work(progress: Progress) -> list[Match]:
-
             key = (study.folder, model.key, study.state.stamp)
             if self._atlas is None or self._atlas[0] != key:
                 self._atlas = key, Atlas.of(study, model, progress)

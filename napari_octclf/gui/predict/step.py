@@ -34,7 +34,6 @@ _JOB = "prediction"
 
 
 def _ranked(prediction: Prediction | None) -> Ranked | None:
-
     return None if prediction is None else (prediction, rank_areas(prediction))
 
 
@@ -74,7 +73,6 @@ class PredictControls(QWidget):
             return
 
         def work(_: Progress) -> Model | None:
-
             return kept_model(study)
 
         def failed(error: Exception) -> None:
@@ -123,7 +121,6 @@ class PredictControls(QWidget):
             return
 
         def work(_: Progress) -> Ranked | None:
-
             return _ranked(stored_prediction(study, model, scan.id))
 
         self._workspace.run("Loading", work, self._show, key=_JOB, for_scan=True, quiet=True)
@@ -157,7 +154,6 @@ class PredictControls(QWidget):
         model, prepared = session.require_model(), session.prepared
 
         def work(progress: Progress) -> Ranked | None:
-
             return _ranked(
                 predict_scan(study, model, scan.id, progress, prepared=prepared, early=True)
             )
@@ -188,7 +184,6 @@ class PredictControls(QWidget):
         study, model = self._session.require_study(), self._session.require_model()
 
         def work(progress: Progress) -> Findings:
-
             return predict_study(study, model, progress)
 
         def done(findings: Findings) -> None:
@@ -208,7 +203,6 @@ class PredictControls(QWidget):
 
 
 def _caveats(prediction: Prediction) -> list[str]:
-
     lines = [SEEN_IN_TRAINING] * prediction.seen
     if prediction.no_call_share >= 0.005:
         lines.append(

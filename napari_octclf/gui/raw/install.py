@@ -13,7 +13,6 @@ def install(workspace: Workspace) -> None:
             SpectraDialog(workspace, path).open()
 
     def stitch() -> None:
-
         TilesDialog(workspace, workspace.session.require_scan()).open()
 
     workspace.add_action("Study", "Reconstruct raw spectra…", reconstruct)

@@ -33,7 +33,6 @@ def _unused_folder() -> Path:
 
 
 def _demo(progress: Progress) -> Study:
-
     return Study(make_demo(None, progress))
 
 
