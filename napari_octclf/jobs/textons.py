@@ -41,10 +41,6 @@ class TextonMap:
     scan: Floats
 
 
-def has_textons(model: Model) -> bool:
-    return any(isinstance(m.reader.method.extractor, Textons) for m in model.ensemble.members)
-
-
 def texton_map(
     model: Model, prepared: PreparedScan, depth_px: int = 0, progress: Progress = SILENT
 ) -> TextonMap:
