@@ -11,7 +11,7 @@ from napari_octclf.core.progress import Progress
 from napari_octclf.methods.fitting import Member
 from napari_octclf.methods.reading import Reading
 from napari_octclf.methods.regions import BSCANS_PER_REGION
-from napari_octclf.methods.windows import MIN_PIXELS, Lattice, cover_plane
+from napari_octclf.methods.windows import MIN_PIXELS, MIN_SIDE, Lattice, cover_plane
 from napari_octclf.methods.withholding import near_boundary, patch_say, reach
 
 # A window with less tissue than this share says too little to be asked.
@@ -68,7 +68,7 @@ def _vote(
     """Return the (row, column, class + 3) votes of some rows of windows, if any holds tissue."""
     cover = part.pixels / (part.size[0] * part.size[1])
     asked = (cover >= _LEAST_COVER) & (part.pixels >= MIN_PIXELS)
-    if not asked.any():
+    if not asked.any() or min(part.size) < MIN_SIDE:
         return None
     top = int(part.tops[0])
     box = slice(top, int(part.tops[-1]) + part.size[0]), reading.whole[1]

@@ -100,3 +100,9 @@ def test_the_noise_of_fewer_pixels_is_familiar_and_a_true_shift_is_not():
     yardstick = fit_yardstick(training, np.full(200, 400))
     assert (strangeness(yardstick, means(100), np.full(200, 100)) > 1).mean() < 0.1
     assert (strangeness(yardstick, means(100) + 0.3, np.full(200, 100)) > 1).all()
+
+
+def test_a_sliver_too_thin_to_learn_from_gets_no_call(study):
+    fill(study)
+    model = train(study, recipe_named("textons-2d"))
+    assert (predict(model, prepared(texture("Tumour", 7, (3, 200)))).calls == NO_CALL).all()
