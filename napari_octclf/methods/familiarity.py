@@ -19,7 +19,10 @@ _NEIGHBOURS = 3
 _SHARE = 0.95
 _MARGIN_PER_SPREAD = 2.5
 _MARGINS = (1.15, 1.55)
+# No feature counts beyond this many SDs, or one alone could outvote the rest. A telling feature's
+# classes already lie that far out, so there is always some room beyond the training windows.
 _CLIP_SD = 10.0
+_ROOM_SD = 5.0
 # However few pixels a window has, it may lie only this many times farther off than a typical one.
 _MOST_ALLOWANCE = 2.0
 
@@ -27,7 +30,9 @@ _MOST_ALLOWANCE = 2.0
 def standardise(yardstick: Weights, vectors: Floats) -> Floats:
     """Return vectors in the space in which distances are measured."""
     scaled = (vectors.astype(np.float32) - yardstick["centre"]) * yardstick["gain"]
-    return np.asarray(np.clip(scaled, -_CLIP_SD, _CLIP_SD, out=scaled))
+    reached = np.abs(yardstick["examples"]).max(axis=0) if "examples" in yardstick else 0
+    bound = np.maximum(_CLIP_SD, reached + _ROOM_SD)
+    return np.asarray(np.clip(scaled, -bound, bound, out=scaled))
 
 
 def squared_distances(first: Floats, second: Floats) -> Floats:
