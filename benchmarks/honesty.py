@@ -54,6 +54,14 @@ def no_call(model):
     show("No call on a 2.2 mm patch of fat inside a healthy tube", f"{np.mean(inside):.1%}")
 
 
+def false_alarms(model):
+    ranked = [rank_areas(found) for _, found in new_patients(model, HEALTHY)]
+    scans = [[area for area in areas if area.called] for areas in ranked]
+    show("Healthy scans with an area called suspicious", f"{sum(map(bool, scans))} of {len(scans)}")
+    sizes = [area.area_mm2 for areas in scans for area in areas]
+    show("  the largest such area", f"{max(sizes, default=0):.2f} mm²")
+
+
 def lesions(model):
     for diameter in DIAMETERS_UM:
         first = 0
@@ -87,5 +95,6 @@ if __name__ == "__main__":
         trained = train(demo, AUTO)
         print("Methods:", ", ".join(method.name for method in trained.recipe.methods))
         no_call(trained)
+        false_alarms(trained)
         lesions(trained)
         random_labels(demo)

@@ -1,6 +1,6 @@
 """Where to look: the ranked areas, stepping through them, and adopting one as a region."""
 
-from qtpy.QtWidgets import QWidget
+from qtpy.QtWidgets import QSizePolicy, QWidget
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.evaluation.heldout import ClassInfo
@@ -37,6 +37,8 @@ class AreaList(QWidget):
                 + ("" if area.called else " This one stayed below the model's threshold.")
             ),
         )
+        # Spare room here would move Next from under the pointer once similar regions appear.
+        self.table.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
         self.table.chosen.connect(lambda area: self._go(self.table.rows.index(area)))
         self.empty = label(
             "Nothing suspicious was found. Any striped tissue was not judged.", "hint"
@@ -55,7 +57,8 @@ class AreaList(QWidget):
             button("Previous", lambda: self.step(-1), tip="Shift+N"),
             button("Next", lambda: self.step(1), tip="N", primary=True),
         )
-        self.listing = column(self.table, steps, self.verdict, self.similar)
+        caveat = label("Small areas are often false alarms.", "hint")
+        self.listing = column(self.table, caveat, steps, self.verdict, self.similar)
         stack(self, self.empty, self.listing)
         self.show_areas([])
 

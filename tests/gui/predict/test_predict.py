@@ -3,6 +3,7 @@ import json
 import numpy as np
 import shapely
 import tifffile
+from qtpy.QtCore import QPoint
 from qtpy.QtGui import QColor
 
 from napari_octclf.gui.align.painting import AREAS
@@ -46,7 +47,9 @@ def test_from_no_model_to_an_overlay_an_adopted_area_and_exports(user, tiny_stud
     assert "prediction" not in slide.layers
     user.press("On the slide")
     np.testing.assert_allclose(user.colour_at(slide, on_slide[0] + 20), hgs, atol=3)
+    before = user.button("Next").mapToGlobal(QPoint())
     user.press("Next")
+    assert user.button("Next").mapToGlobal(QPoint()) == before
     first = areas.table.rows[0]
     assert first.outline.contains(shapely.Point(LESION))
     assert first.outline.contains(shapely.Point(workspace.session.cursor.value))
