@@ -27,12 +27,17 @@ _ROOM_SD = 5.0
 _MOST_ALLOWANCE = 2.0
 
 
+def _scaled(yardstick: Weights, vectors: Floats) -> Floats:
+    return np.asarray((vectors.astype(np.float32) - yardstick["centre"]) * yardstick["gain"])
+
+
 def standardise(yardstick: Weights, vectors: Floats) -> Floats:
     """Return vectors in the space in which distances are measured."""
-    scaled = (vectors.astype(np.float32) - yardstick["centre"]) * yardstick["gain"]
-    reached = np.abs(yardstick["examples"]).max(axis=0) if "examples" in yardstick else 0
-    bound = np.maximum(_CLIP_SD, reached + _ROOM_SD)
-    return np.asarray(np.clip(scaled, -bound, bound, out=scaled))
+    scaled = _scaled(yardstick, vectors)
+    far = (np.abs(scaled) > _CLIP_SD).any(axis=0)
+    bound = np.maximum(_CLIP_SD, np.abs(yardstick["examples"][:, far]).max(axis=0) + _ROOM_SD)
+    scaled[:, far] = scaled[:, far].clip(-bound, bound)
+    return scaled
 
 
 def squared_distances(first: Floats, second: Floats) -> Floats:
@@ -81,7 +86,7 @@ def fit_yardstick(training: TrainingSet, pixels: Floats) -> Weights:
         "gain": (1 / np.where(spread > 0, spread, least)).astype(np.float32),
         "pixels": np.quantile(pixels[kept], [0.5], weights=weights, method="inverted_cdf"),
     }
-    examples = standardise(yardstick, vectors)
+    examples = _scaled(yardstick, vectors).clip(-_CLIP_SD, _CLIP_SD)
     squares = squared_distances(examples, examples)
     # A lone patient's windows can only be held against each other.
     groups = patients if np.ptp(patients) else np.arange(len(patients))
