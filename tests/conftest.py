@@ -33,6 +33,11 @@ def _own_register_of_outputs(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _no_locks_of_earlier_tests(_own_register_of_outputs):
+    shutil.rmtree(platformdirs.user_state_path("octclf") / "locked", ignore_errors=True)
+
+
 @pytest.fixture
 def study(tmp_path):
     with Study.create(tmp_path / "study") as opened:

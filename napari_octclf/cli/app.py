@@ -52,7 +52,10 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments)
     except OctclfError as error:
-        sys.exit(f"Error: {error}")
+        # Only SamePersonError has this, and its module is too slow to import for every failure.
+        options = getattr(error, "options", None)
+        step = f"\nAnswer with: octclf patients STUDY {options}" if options else ""
+        sys.exit(f"Error: {error}{step}")
     except OSError as error:
         if error.filename is None:
             raise

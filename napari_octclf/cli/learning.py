@@ -291,10 +291,14 @@ def textons(
 
 
 def _prepare(scan: Path, options: ScanOptions) -> "PreparedScan":
+    from napari_octclf.io.fingerprint import pixel_key
     from napari_octclf.io.scans import read_scan
     from napari_octclf.optics.prepared import PreparedScan
+    from napari_octclf.study.locks import refuse_if_locked
 
-    return PreparedScan(read_scan(scan, options.description()))
+    read = read_scan(scan, options.description())
+    refuse_if_locked(pixel_key(read), read.name)
+    return PreparedScan(read)
 
 
 COMMANDS = (features, validate, train, weights, explain, textons)

@@ -1,7 +1,6 @@
 """Commands on scans: their maps, reading, importing and listing, spectra and tiles."""
 
 import re
-import shlex
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -195,9 +194,7 @@ def import_(
                 update=update,
             )
     except SamePersonError as error:
-        pair = shlex.join(error.doubts[0].patients)
-        other = "" if error.doubts[0].certain else f" or --different {pair}"
-        raise OctclfError(f"{error}\nAnswer for each pair, as in --same {pair}{other}.") from error
+        raise OctclfError(f"{error}\nAnswer for each pair, as in {error.options}.") from error
     print_notes(imported.notes)
     if imported.corrections:
         heading = "Updated:" if update else "Nothing of this was changed. With --update:"
@@ -206,6 +203,31 @@ def import_(
         print_json(asdict(imported))
     else:
         print(imported.sentence)
+
+
+def patients(
+    study: Path,
+    /,
+    *,
+    same: Annotated[tuple[tuple[str, str], ...], _REPEATED] = (),
+    different: Annotated[tuple[tuple[str, str], ...], _REPEATED] = (),
+) -> None:
+    """List a study's patients, and say which of them are one person.
+
+    Parameters
+    ----------
+    same
+        Two ids that are one person, who are then merged. Repeat it for more.
+    different
+        Two ids that seem to be one person and are not. Repeat it for more.
+    """
+    from napari_octclf.importing.patients import Answers, require_distinct
+    from napari_octclf.study.study import Study
+
+    with Study(study) as opened, progress_bar() as progress:
+        require_distinct(opened, progress, Answers(same, different))
+    for patient in opened.state.patients.values():
+        print(patient.name, *patient.other_ids, sep="\t")
 
 
 def list_(study: Path, /, *, json: JsonFlag = False) -> None:
@@ -373,4 +395,4 @@ def stitch(
             print(f"{tile}: y {y}, x {x}, z {z}")
 
 
-COMMANDS = (maps, info, import_, list_, relink, convert, reconstruct, stitch)
+COMMANDS = (maps, info, import_, patients, list_, relink, convert, reconstruct, stitch)

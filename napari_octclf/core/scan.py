@@ -183,6 +183,8 @@ class Scan:
         Of a single colour image, its RGB picture as (row, column, 3).
     notes
         What the reader assumed or left out, for the user to see.
+    z_in_tissue
+        The z spacing is depth in tissue, by a refractive index that nobody has given.
     """
 
     data: LazyArray
@@ -190,6 +192,7 @@ class Scan:
     name: str = "the scan"
     colour: Bytes | None = None
     notes: tuple[str, ...] = ()
+    z_in_tissue: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -53,7 +53,7 @@ def import_regions(
             here = [dataclasses.replace(a, bscan=place.bscan) for a in file.annotations]
             file = dataclasses.replace(file, annotations=here)
         else:
-            file = file.on_scan(scan.shape, scan.description.axes)
+            file = file.on_scan(scan.shape, scan.description.axes, place.plane)
     if outside := sum(n for why, n in file.left_out.items() if why.startswith("lying outside")):
         raise OctclfError(
             f"{outside} of the file's {outside + len(file.annotations)} outlines lie outside this "

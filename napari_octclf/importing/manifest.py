@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
 
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.core.scan import ScanDescription, describe
+from napari_octclf.core.scan import Plane, ScanDescription, describe
 from napari_octclf.io.formats.binary import parse_layout
 from napari_octclf.io.tables import Row, read_table
 from napari_octclf.study.edit import name_key
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 REQUIRED_COLUMNS = ("patient", "scan")
 OPTIONAL_COLUMNS = (
-    *("specimen", "label", "diagnosis", "slide", "regions", "reader"),
+    *("specimen", "label", "diagnosis", "slide", "regions", "regions_on", "reader"),
     *("modality", "scanner", "site", "preparation"),
     *("axes", "spacing_z_um", "spacing_y_um", "spacing_x_um", "refractive_index", "scale"),
     *("db_min", "db_max", "array", "layout", "slide_pixel_um", "simulated"),
@@ -47,6 +47,7 @@ class Entry:
     slide: Path | None = None
     slide_pixel_um: float | None = None
     regions: Path | None = None
+    regions_on: Plane | None = None
     scanner: str = ""
     preparation: str = ""
     simulated: bool = False
@@ -105,6 +106,10 @@ def _entry(
     pixel_um = findings.attempt(row.line, lambda: _slide_pixel_um(row))
     if row.text("simulated").lower() not in (*_YES, *_NO):
         findings.faults.append((row.line, "simulated must be yes or no."))
+    plane = "".join(filter(str.isalpha, row.text("regions_on").lower()))
+    if plane not in ("", Plane.ENFACE, Plane.BSCAN):
+        findings.faults.append((row.line, "regions_on must be 'en face' or 'B-scan'."))
+        plane = ""
     if scan is None or description is None:
         if not row.text("patient"):
             findings.faults.append((row.line, NO_PATIENT))
@@ -124,6 +129,7 @@ def _entry(
         slide=slide,
         slide_pixel_um=pixel_um,
         regions=None if lost_slide else regions,
+        regions_on=Plane(plane) if plane else None,
         scanner=row.text("scanner"),
         preparation=row.text("preparation"),
         simulated=row.text("simulated").lower() in _YES,

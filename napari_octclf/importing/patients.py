@@ -6,9 +6,11 @@ are not asked about again because only new ids and new scans are compared.
 """
 
 import re
+import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
@@ -19,6 +21,7 @@ from napari_octclf.core.arrays import Array, Bytes, MemoryStore
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.parallel import blocks
 from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.core.records import Record
 from napari_octclf.core.scan import Scan, ScanDescription, ScanKind
 from napari_octclf.importing.copies import Candidate, find_copies, projections
 from napari_octclf.importing.manifest import Remarks
@@ -26,6 +29,7 @@ from napari_octclf.importing.store import Checked, CheckedScan
 from napari_octclf.io.scans import read_scan
 from napari_octclf.study.cache import ArrayCache
 from napari_octclf.study.cases import merge_patients
+from napari_octclf.study.database import UNCOMPARED
 from napari_octclf.study.edit import Edit, name_key, tidy_name
 from napari_octclf.study.records import Patient, ScanRecord
 from napari_octclf.study.state import State
@@ -65,6 +69,12 @@ class SamePersonError(OctclfError):
         lines = [f"Row {d.line}: {d.reason}" if d.line else d.reason for d in doubts]
         super().__init__("\n".join([heading, *lines]))
         self.doubts = tuple(doubts)
+
+    @property
+    def options(self) -> str:
+        """How a command answers the first doubt."""
+        pair = shlex.join(self.doubts[0].patients)
+        return f"--same {pair}" + ("" if self.doubts[0].certain else f" or --different {pair}")
 
 
 def id_key(name: str) -> tuple[str, ...]:
@@ -127,7 +137,8 @@ class People:
                 open_.setdefault(pair, doubt)
         return list(open_.values())
 
-    def alike_ids(self) -> list[Doubt]:
+    def alike_ids(self, also: Collection[str] = ()) -> list[Doubt]:
+        """Return the doubts about the new ids, and ``also`` about some of the study's own."""
         groups = defaultdict(list)
         for key, name in self._spelling.items():
             groups[id_key(key)].append(name)
@@ -135,7 +146,7 @@ class People:
             Doubt(pair, f"The ids {pair[0]} and {pair[1]} differ only in zeros, marks or spaces.")
             for group in groups.values()
             for pair in combinations(group, 2)
-            if name_key(pair[1]) not in self._earlier
+            if name_key(pair[1]) not in self._earlier or {*pair} & {*also}
         ]
 
     def merge(self, edit: Edit) -> None:
@@ -235,7 +246,7 @@ def match_scans(
         fresh += [new] * (not same)
         for key in new.keys:
             index[key].append(new)
-    doubts += _copies(study, fresh, old, findings.notes, progress)
+    doubts += _copies(study, fresh, old, progress)
     return ids, people.unsettled([*doubts, *people.alike_ids()])
 
 
@@ -264,7 +275,56 @@ def doubts_about_move(
     ]
     # A patient who is left with nothing is only renamed.
     ids = [doubt for doubt in people.alike_ids() if left or doubt.patients[0] not in owners]
-    return name, people.unsettled([*doubts, *_copies(study, moved, left, [], progress), *ids])
+    return name, people.unsettled([*doubts, *_copies(study, moved, left, progress), *ids])
+
+
+class _Uncompared(Record):
+    scan_ids: tuple[int, ...] = ()
+
+
+def _uncompared(study: Study) -> set[int]:
+    return {*study.preferences.get(UNCOMPARED, _Uncompared()).scan_ids} & study.state.scans.keys()
+
+
+def _set_uncompared(study: Study, scan_ids: Collection[int]) -> None:
+    # A study that cannot be written to is searched again next time.
+    with suppress(OctclfError):
+        study.preferences.set(UNCOMPARED, _Uncompared(scan_ids=tuple(sorted(scan_ids))))
+
+
+def require_distinct(
+    study: Study, progress: Progress = SILENT, answers: Answers = NO_ANSWERS
+) -> None:
+    """Compare what no import could: a format-1 study's scans, and any that were out of reach.
+
+    Patients whom the ``answers`` call one person are merged.
+
+    Raises
+    ------
+    SamePersonError
+        Until every doubt is answered.
+    """
+    state, waiting = study.state, _uncompared(study)
+    due = {id_ for id_ in waiting if study.locate(state.scans[id_].source).exists()}
+    if not due and answers == NO_ANSWERS:
+        return
+    people = People(state, [], answers)
+    scans = [_Listed.stored(study, s, state.patient_of(s).name) for s in state.scans.values()]
+    new, old = [s for s in scans if s.scan_id in due], [s for s in scans if s.scan_id not in due]
+    doubts = people.alike_ids({scan.patient for scan in new})
+    index: dict[tuple[str, str | None], list[_Listed]] = defaultdict(list)
+    for scan in (*old, *new):
+        alike = dict.fromkeys(o for k in scan.keys for o in index[k] if o.patient != scan.patient)
+        if scan.scan_id in due:
+            doubts += [_identical(scan, o) for o in alike if _same_pixels(scan, o, progress)]
+        for key in scan.keys:
+            index[key].append(scan)
+    if doubts := people.unsettled([*_copies(study, new, old, progress), *doubts]):
+        raise SamePersonError("Some of this study's patients seem to be one person.", doubts)
+    if answers.same:
+        with study.edit("Merge patients") as edit:
+            people.merge(edit)
+    _set_uncompared(study, _uncompared(study) - due)
 
 
 def _identical(new: _Listed, other: _Listed) -> Doubt:
@@ -320,7 +380,6 @@ def _copies(
     study: Study | None,
     new: Sequence[_Listed],
     old: Sequence[_Listed],
-    notes: list[str],
     progress: Progress,
 ) -> list[Doubt]:
     if not new or len({scan.patient for scan in (*new, *old)}) < 2:
@@ -330,7 +389,9 @@ def _copies(
         try:
             seen = scan.checked.scan.projections if scan.checked else _stored(study, scan, step)
         except OctclfError:
-            notes.append("Some of the study's scans are out of reach, and were not compared.")
+            assert study is not None
+            assert scan.scan_id is not None
+            _set_uncompared(study, {*_uncompared(study), scan.scan_id})
             continue
         scans.append(scan)
         store = _cache(study, scan.fingerprint, scan.description) if study else MemoryStore()

@@ -18,7 +18,7 @@ from napari_octclf.io.formats.registry import is_stray, open_stored
 from napari_octclf.io.scans import arrange, load, read_scan
 from napari_octclf.optics.levels import to_decibels
 from napari_octclf.optics.system import fit_mirror_series, mirror_peak, stated_rolloff
-from napari_octclf.study.cases import drop_if_empty
+from napari_octclf.study.cases import drop_if_empty, specimen_for
 from napari_octclf.study.edit import Edit, tidy_name
 from napari_octclf.study.records import (
     Alignment,
@@ -46,8 +46,18 @@ def described_alike(state: State, scan: ScanRecord) -> list[ScanRecord]:
 
 def stated_part(study: Study, scan: ScanRecord, progress: Progress = SILENT) -> ScanDescription:
     """Return the part of a scan's description that a person gave, over what its file says."""
-    path, stored = study.locate(scan.source), scan.description
+    path = study.locate(scan.source)
     check_source(path, scan.source, progress, study.cache)
+    return _stated(path, scan.description)
+
+
+def described_with(path: Path, stored: ScanDescription, more: ScanDescription) -> ScanDescription:
+    """Return a description with more said. The file is asked, as its depth may follow the index."""
+    wanted = more.over(_stated(path, stored))
+    return arrange(path, open_stored(path, wanted), wanted).description
+
+
+def _stated(path: Path, stored: ScanDescription) -> ScanDescription:
     frame = ScanDescription(axes=stored.axes, array=stored.array, layout=stored.layout)
     opened = open_stored(path, frame)
     said = arrange(path, opened, frame).description
@@ -127,7 +137,7 @@ def move_scan(edit: Edit, scan_id: int, patient: str, specimen: str) -> None:
     Before it goes to another patient, see ``patients.doubts_about_move``.
     """
     state, scan = edit.before, edit.rows(ScanRecord)[scan_id]
-    target = edit.specimen(edit.patient(patient), tidy_name(specimen) or FIRST_SPECIMEN)
+    target = specimen_for(edit, scan, patient, tidy_name(specimen) or FIRST_SPECIMEN)
     if target.id == scan.specimen_id:
         return
     edit.put(scan.but(specimen_id=target.id))

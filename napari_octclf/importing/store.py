@@ -11,16 +11,15 @@ from napari_octclf.core.arrays import Bytes
 from napari_octclf.core.files import keep_as_source
 from napari_octclf.core.geometry import whole_plane
 from napari_octclf.core.progress import Progress
-from napari_octclf.core.scan import Plane, ScanDescription, plane_shape
+from napari_octclf.core.scan import Plane, ScanDescription, describe, plane_shape
 from napari_octclf.importing.copies import projections
 from napari_octclf.importing.exchange import replace_imported, whose
 from napari_octclf.importing.manifest import NO_PATIENT, Entry, Remarks
-from napari_octclf.importing.scan_edits import move_scan
+from napari_octclf.importing.scan_edits import described_with, move_scan
 from napari_octclf.io.annotation_files import read_annotation_file
 from napari_octclf.io.annotations import Annotation, AnnotationFile, is_diagnosis
 from napari_octclf.io.fingerprint import fingerprint, pixel_key, size_and_time
-from napari_octclf.io.formats.registry import open_stored
-from napari_octclf.io.scans import arrange, read_scan
+from napari_octclf.io.scans import read_scan
 from napari_octclf.io.slides import open_slide
 from napari_octclf.study.edit import MAX_CLASSES, Edit, name_key, tidy_name
 from napari_octclf.study.records import (
@@ -170,7 +169,7 @@ def _regions(
         return file.on_slide(slide.shape, entry.slide_pixel_um or slide.pixel_um)
     if scan is None or entry.slide is not None:
         return None
-    return file.on_scan(scan.shape, scan.description.axes)
+    return file.on_scan(scan.shape, scan.description.axes, entry.regions_on)
 
 
 def _account_of(files: Sequence[AnnotationFile]) -> list[str]:
@@ -208,9 +207,9 @@ def _stated(entry: Entry) -> _Case:
     return name_key(entry.diagnosis), name_key(entry.site)
 
 
-def _step_in_file(item: Checked, said: ScanDescription) -> float | None:
-    path = item.entry.scan
-    return arrange(path, open_stored(path, said), said).description.spacing.z
+def _flat(description: ScanDescription) -> dict[str, object]:
+    steps = {f"{axis}_spacing": step for axis, step in description.spacing}
+    return {name: value for name, value in description if name != "spacing"} | steps
 
 
 class Storer:
@@ -377,30 +376,36 @@ class Storer:
 
     def _complete(self, scan: ScanRecord, item: Checked) -> None:
         """Fill in what the study did not know about a scan, and where its file has gone."""
-        entry, stored = item.entry, scan.description
-        same_file = scan.source.fingerprint == item.scan.file.fingerprint
-        if same_file and entry.description.over(stored) != stored.over(entry.description):
-            self._notes.append(
-                f"{scan.name} is already in the study with another description, which was kept. "
-                "Change it in the window."
-            )
-        lost = same_file and not self._study.locate(scan.source).exists()
-        fits = same_file and scan.shape == item.scan.shape
-        filled, read = stored.over(entry.description), item.scan.description
-        if stored.refractive_index is None and entry.description.spacing.z is None:
-            # A file that states depth in tissue gives its optical path only through the index.
-            plain = entry.description.but(refractive_index=None)
-            if fits and filled.refractive_index and _step_in_file(item, plain) == stored.spacing.z:
-                filled = filled.but(spacing=filled.spacing.but(z=read.spacing.z))
-        scan = scan.but(
-            description=filled if fits else stored,
-            source=self._source(item.scan.file) if lost else scan.source,
-        )
+        entry = item.entry
+        if scan.source.fingerprint == item.scan.file.fingerprint:
+            scan = scan.but(description=self._redescribed(scan, entry))
+            if not self._study.locate(scan.source).exists():
+                scan = scan.but(source=self._source(item.scan.file))
         for column, said in (("scanner", entry.scanner), ("preparation", entry.preparation)):
             what = f"{self._patient(entry).name}, {scan.name}: the {column}"
             if self._may_set(what, getattr(scan, column), said):
                 scan = scan.but(**{column: tidy_name(said)})
         self._edit.put(scan)
+
+    def _redescribed(self, scan: ScanRecord, entry: Entry) -> ScanDescription:
+        stored, said = _flat(scan.description), _flat(entry.description)
+        new = {name: value for name, value in said.items() if value not in (None, stored[name])}
+        if any(stored[name] for name in new.keys() & {"axes", "array", "layout"}):
+            self._notes.append(
+                f"{scan.name} is already in the study as another picture, which was kept, since "
+                "its regions would not fit. Change it under Describe this scan."
+            )
+            return scan.description
+        who = f"{self._patient(entry).name}, {scan.name}: the"
+        taken = {
+            name: value
+            for name, value in new.items()
+            if self._may_set(f"{who} {name.replace('_', ' ')}", str(stored[name] or ""), str(value))
+        }
+        if not taken:
+            return scan.description
+        spacing = {axis: taken.pop(f"{axis}_spacing", None) for axis in "zyx"}
+        return described_with(entry.scan, scan.description, describe(**taken, spacing=spacing))
 
     def _slide(self, entry: Entry, slide: CheckedSlide, specimen_id: int) -> SlideRecord:
         key = (specimen_id, slide.file.fingerprint)

@@ -37,6 +37,8 @@ _COMPUTED = (
     *("cell", "detection", "tile", "tmaCore", "tma_core"),
     *("PathCellObject", "PathDetectionObject", "PathTileObject", "TMACoreObject"),
 )
+# QuPath gives each object a UUID or, before version 0.4, the name of its kind.
+_QUPATH_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|PathAnnotationObject")
 
 
 def parse_json(content: bytes) -> list[Parsed]:
@@ -78,7 +80,11 @@ def _family(feature: dict[str, Any]) -> Iterator[Parsed]:
         label = tissue.get("name") or ": ".join(tissue.get("names", ()))
         plane = geometry.get("plane")
         page = (plane.get("z") or plane.get("t") or 0) if plane else None
-        yield drawn(shape(geometry), label, _colour(tissue), name=properties.get("name"), page=page)
+        item = drawn(
+            shape(geometry), label, _colour(tissue), name=properties.get("name"), page=page
+        )
+        by_qupath = bool(kind and _QUPATH_ID.fullmatch(str(feature.get("id"))))
+        yield item if isinstance(item, str) else replace(item, maybe_first_page=by_qupath)
     for child in properties.get("childObjects") or feature.get("childObjects") or ():
         yield from _family(child)
 

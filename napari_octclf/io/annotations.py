@@ -37,6 +37,8 @@ class Annotation:
         A line or point is a stroke, and its outline is a thin band around it.
     page
         The slice of a stack that it was drawn on, from 0.
+    maybe_first_page
+        It comes from QuPath, which names no slice both on a picture and on a stack's first.
     bscan
         Once it is on a scan, the B-scan that it lies in; ``None`` en face.
     """
@@ -48,6 +50,7 @@ class Annotation:
     measurements: dict[str, float] = field(default_factory=dict)
     strength: Literal["outline", "stroke"] = "outline"
     page: int | None = None
+    maybe_first_page: bool = False
     bscan: int | None = None
 
 
@@ -168,10 +171,13 @@ class AnnotationFile:
 
         return self._placed(place)
 
-    def on_scan(self, shape: tuple[int, int, int], axes: str | None) -> Self:
+    def on_scan(
+        self, shape: tuple[int, int, int], axes: str | None, plane: Plane | None = None
+    ) -> Self:
         """Return the regions that lie on a scan of (y, x, z), whose file has these axes.
 
         In a volume, a region that names its slice lies in that slice, and any other en face.
+        ``plane`` is the user's word on those others, which may be on the first B-scan instead.
         """
         kind = ScanKind.of(shape)
         flat, axes = plane_shape(shape, kind.plane), axes or "yzx"
@@ -179,7 +185,12 @@ class AnnotationFile:
         if self.mask_shape not in (None, flat, stack):
             raise self._misfit(stack if self.mask_shape and len(self.mask_shape) > 2 else flat)
 
+        on_first = False
+        if kind is ScanKind.VOLUME and axes[0] == "y" and self.mask_shape is None:
+            on_first = (plane or self._unnamed_plane(flat, stack[1:])) is Plane.BSCAN
+
         def place(a: Annotation) -> Parsed:
+            a = replace(a, page=a.page or 0) if on_first else a
             if kind is not ScanKind.VOLUME or a.page is None:
                 return _within(replace(a, bscan=0 if kind is ScanKind.BSCAN else None), flat)
             if axes[0] == "x":
@@ -193,6 +204,22 @@ class AnnotationFile:
             return _within(replace(a, bscan=a.page), plane_shape(shape, Plane.BSCAN))
 
         return self._placed(place)
+
+    def _unnamed_plane(self, en_face: tuple[int, ...], page: tuple[int, ...]) -> Plane:
+        """Settle where QuPath's regions lie in a stack of B-scans, by the picture that they fit."""
+        outlines = [a.outline for a in self.annotations if a.maybe_first_page and a.page is None]
+        if not outlines:
+            return Plane.ENFACE
+        reach = shapely.total_bounds(outlines)[:1:-1] - _STROKE_PX
+        if (reach > page).any():
+            return Plane.ENFACE
+        if (reach > en_face).any():
+            return Plane.BSCAN
+        raise OctclfError(
+            f"{self.name} does not say whether its regions were drawn en face or on the stack's "
+            "first B-scan, and they fit both. Put 'en face' or 'B-scan' in a manifest's column "
+            "regions_on, or import them in the Label step, on that picture."
+        )
 
     def _placed(self, place: Callable[[Annotation], Parsed]) -> Self:
         advice = (

@@ -202,6 +202,7 @@ class Arranged:
     axes: str
     description: ScanDescription
     notes: tuple[str, ...]
+    z_in_tissue: bool
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -241,7 +242,9 @@ def arrange(path: Path, stored: StoredArray, wanted: ScanDescription) -> Arrange
         # A volume that only unpacks whole is an array of numbers, and no export for display.
         if len(axes) == 2 or not isinstance(data, Packed):
             data, undone = as_measured(path, data, axes)
-    return Arranged(data, axes, description, (*stored.notes, *notes, *doubts, *undone))
+    own_step = description.refractive_index is None and description.spacing.z == spacing.z
+    notes = (*stored.notes, *notes, *doubts, *undone)
+    return Arranged(data, axes, description, notes, stored.z_in_tissue and own_step)
 
 
 def _spacing(
@@ -392,7 +395,7 @@ def load(path: Path, arranged: Arranged, progress: Progress = SILENT) -> Scan:
     kind = ScanKind.of(arranged.shape)
     if kind is ScanKind.VOLUME:
         volume = in_program_order(path, data, axes, progress)
-        return Scan(volume, arranged.description, path.name, notes=notes)
+        return Scan(volume, arranged.description, path.name, None, notes, arranged.z_in_tissue)
     with reading(path):
         values = plain_values(data[...], colour=False)
     if not has_colour:
@@ -403,4 +406,6 @@ def load(path: Path, arranged: Arranged, progress: Progress = SILENT) -> Scan:
     picture = values[:, :, 0] if kind is ScanKind.ENFACE else values[0].transpose(1, 0, 2)
     # A copy, so that a study of many small images does not hold a file open for each.
     grey = np.array(to_grey(values), order="C")
-    return Scan(grey, arranged.description, path.name, true_colour(picture), notes)
+    return Scan(
+        grey, arranged.description, path.name, true_colour(picture), notes, arranged.z_in_tissue
+    )

@@ -14,7 +14,7 @@ from napari_octclf.core.files import writing
 from napari_octclf.core.parallel import blocks
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Scan, ScanDescription, ScanKind
-from napari_octclf.io.formats.tiff_tags import OWN_KEY
+from napari_octclf.io.formats.tiff_tags import IN_TISSUE_KEY, OWN_KEY
 from napari_octclf.io.scans import reorder
 from napari_octclf.io.stored import byte_count
 
@@ -51,8 +51,9 @@ def _image(scan: Scan) -> Array:
     return values[0].T if scan.kind is ScanKind.BSCAN else values[:, :, 0]
 
 
-def _own_word(description: ScanDescription) -> dict[str, Any]:
-    return {OWN_KEY: description.model_dump(mode="json", exclude_none=True)}
+def _own_word(scan: Scan, description: ScanDescription) -> dict[str, Any]:
+    said = {OWN_KEY: description.model_dump(mode="json", exclude_none=True)}
+    return said | ({IN_TISSUE_KEY: True} if scan.z_in_tissue else {})
 
 
 def _physical_sizes(**steps_um: float | None) -> dict[str, Any]:
@@ -65,7 +66,7 @@ def _physical_sizes(**steps_um: float | None) -> dict[str, Any]:
 
 def _write_tiff(path: Path, scan: Scan, description: ScanDescription, progress: Progress) -> None:
     spacing = description.spacing
-    metadata = {"Description": json.dumps(_own_word(description))}
+    metadata = {"Description": json.dumps(_own_word(scan, description))}
     if scan.kind is not ScanKind.VOLUME:
         rows = spacing.z if scan.kind is ScanKind.BSCAN else spacing.y
         metadata |= _physical_sizes(Y=rows, X=spacing.x)
@@ -116,7 +117,7 @@ def _fill_zarr(path: Path, scan: Scan, description: ScanDescription, progress: P
         ],
         "datasets": [{"path": "0", "coordinateTransformations": [scale]}],
     }
-    attributes = {"multiscales": [multiscale], **_own_word(description)}
+    attributes = {"multiscales": [multiscale], **_own_word(scan, description)}
     group = zarr.create_group(path, zarr_format=2, attributes=attributes)
     options: dict[str, Any] = {
         "chunk_key_encoding": {"name": "v2", "separator": "/"},

@@ -17,7 +17,7 @@ from skimage import measure
 from napari_octclf.alignment.transform import Transform
 from napari_octclf.core.arrays import Floats, Ints, Mask
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.core.files import write_errors, writing
+from napari_octclf.core.files import check_output, write_errors, writing
 from napari_octclf.core.parallel import thread_map
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane
@@ -370,7 +370,7 @@ def write_lesion_cohort(
     return write_cohort(folder, lesion_cohort(with_lesions, healthy, scanner, labelling), seed)
 
 
-_DATA = "simulated_data"
+_DATA, _KIND = "simulated_data", "simulated data"
 _DRAFT = ".simulated-draft-"
 
 
@@ -414,9 +414,13 @@ def _check_simulated(folder: Path) -> None:
 
 def _move_in(draft: Path, folder: Path) -> None:
     made = sorted(path.relative_to(draft) for path in (draft / _DATA).rglob("*") if path.is_file())
-    for path in [*made, Path(SHORTCUT_FILE), Path(STUDY_FILE)]:
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (draft / path).replace(folder / path)
+    for path in made:
+        check_output(folder / path, _KIND)
+    for path in made:
+        with writing(folder / path, _KIND) as output:
+            (draft / path).replace(output)
+    (folder / SHORTCUT_FILE).touch()
+    (draft / STUDY_FILE).replace(folder / STUDY_FILE)
 
 
 def _build(draft: Path, folder: Path, cohort: CohortDesign, seed: int, progress: Progress) -> None:

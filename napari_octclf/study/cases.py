@@ -129,8 +129,34 @@ def toggle_reviewed(edit: Edit, specimen: Specimen) -> None:
 def move_specimen(edit: Edit, specimen: Specimen, patient: Patient) -> None:
     """Give a specimen to a patient. It stays apart from one of theirs that has the same name."""
     if specimen.patient_id != patient.id:
+        _pass_on(edit, specimen, patient, whole=True)
         _hand_over(edit, specimen, patient.id)
         _drop_if_no_specimen(edit, specimen.patient_id)
+
+
+def specimen_for(edit: Edit, scan: ScanRecord, patient_name: str, name: str) -> Specimen:
+    """Find the specimen that a scan is to go to. A new one takes the case record along."""
+    old, patient = edit.rows(Specimen)[scan.specimen_id], edit.patient(patient_name)
+    alone = sum(each.specimen_id == old.id for each in edit.rows(ScanRecord).values()) == 1
+    if patient.id != old.patient_id:
+        _pass_on(edit, old, patient, whole=alone)
+    known = {*edit.rows(Specimen)}
+    specimen = edit.specimen(patient, name)
+    # One scan of several that goes to another person was filed wrongly, and so was its diagnosis.
+    if specimen.id in known or not (alone or patient.id == old.patient_id):
+        return specimen
+    return edit.put(old.but(id=specimen.id, patient_id=patient.id, name=specimen.name))
+
+
+def _pass_on(edit: Edit, specimen: Specimen, patient: Patient, whole: bool) -> None:
+    """Keep tissue locked under a new id, and the clinical data of one who is only renamed."""
+    owners = [each.patient_id for each in edit.rows(Specimen).values()]
+    if patient.id not in owners:
+        old = edit.rows(Patient)[specimen.patient_id]
+        renamed = whole and owners.count(old.id) == 1
+        edit.put(
+            old.but(id=patient.id, name=patient.name) if renamed else patient.but(locked=old.locked)
+        )
 
 
 def merge_patients(edit: Edit, gone_id: int, kept_id: int) -> None:

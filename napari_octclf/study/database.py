@@ -5,8 +5,10 @@ The journal stays in SQLite's default rollback mode, since WAL does not work on 
 
 import getpass
 import sqlite3
+import tempfile
 import threading
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -19,13 +21,18 @@ from shapely.errors import GEOSException
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.files import overwriting, write_errors
 from napari_octclf.core.records import MissingPartError, Record
-from napari_octclf.study.records import TABLES, Change, Entity
+from napari_octclf.study.edit import Edit, name_key, presumption
+from napari_octclf.study.records import TABLES, Change, Entity, TissueClass
 from napari_octclf.study.state import State
 
 STUDY_FILE = "study.sqlite"
 FORMAT_VERSION = 2
 _APPLICATION_ID = 0x4F435443  # "OCTC"
 _WAIT_S = 10.0
+# The kind of result that records an evaluation on locked patients. Nothing takes one back.
+LOCKED_KIND = "locked test"
+# The preference that lists the scans which have yet to be compared with other patients'.
+UNCOMPARED = "uncompared"
 
 
 class DamagedStudyError(OctclfError):
@@ -84,10 +91,37 @@ _TO_FORMAT_2 = f"""
 {_table("arrangements")}
 ALTER TABLE specimens ADD COLUMN diagnosis_id INTEGER AS (json_extract(record, '$.diagnosis_id'))
     REFERENCES classes DEFERRABLE INITIALLY DEFERRED;
+INSERT INTO preferences
+    SELECT '{UNCOMPARED}', json_object('scan_ids', json_group_array(id)) FROM scans;
 {"".join(f"ALTER TABLE {table} ADD COLUMN crc INTEGER;" for table in _COLUMNS)}
 {";".join(SEAL)};
 PRAGMA user_version = 2;
 """
+
+
+# Format 1 guessed each tick from the class's name. Whoever changed one had the list before them.
+_GUESSED_CLASSES = """
+SELECT row_id FROM history
+WHERE table_name = 'classes' AND before IS NULL AND action != 'Make the simulated study' AND id > (
+    SELECT coalesce(max(id), 0) FROM history WHERE table_name = 'classes'
+    AND json_extract(before, '$.suspicious') != json_extract(after, '$.suspicious')
+)
+"""
+
+
+def _upgrade(connection: sqlite3.Connection) -> None:
+    """Bring format 1 to format 2. A guessed tick stays only where the names leave no doubt."""
+    rows = connection.execute("SELECT json_set(record, '$.id', id) FROM classes").fetchall()
+    try:
+        classes = [TissueClass.model_validate_json(text) for (text,) in rows]
+    except ValueError as error:
+        raise sqlite3.DatabaseError("one of its classes cannot be read") from error
+    diagnoses = [tissue for tissue in classes if not tissue.exclude]
+    guessed = {id_ for (id_,) in connection.execute(_GUESSED_CLASSES)}
+    for tissue in (tissue for tissue in diagnoses if tissue.id in guessed):
+        record = _json(tissue.but(suspicious=presumption(tissue, diagnoses), presumed=True))
+        connection.execute("UPDATE classes SET record = ? WHERE id = ?", (record, tissue.id))
+    _run_all(connection, _TO_FORMAT_2)
 
 
 def _checksum(*values: object) -> int:
@@ -142,7 +176,8 @@ def migrate(path: Path, backup: Path) -> None:
             closing(_connect(draft)) as copy,
         ):
             source.backup(copy)
-        _run_all(connection, _TO_FORMAT_2 + "COMMIT")
+        _upgrade(connection)
+        connection.execute("COMMIT")
 
 
 def _connect(path: Path | str) -> sqlite3.Connection:
@@ -225,7 +260,7 @@ class Database:
             file.backup(self._connection)
             # Another window may have migrated the file since its version was read.
             if self.run("PRAGMA user_version")[0][0] == 1:
-                _run_all(self._connection, _TO_FORMAT_2)
+                _upgrade(self._connection)
         self.run("PRAGMA query_only = ON")
         self.outdated = True
 
@@ -335,6 +370,9 @@ class Results:
 
     def add(self, kind: str, title: str, labels_key: str, result: Record) -> None:
         self._database.insert("results", kind, title, now(), labels_key, result.model_dump_json())
+        if kind == LOCKED_KIND:
+            with suppress(OctclfError):
+                back_up(self._database)
 
     def entries(self, kind: str) -> list[ResultEntry]:
         """List the results of one kind, newest first."""
@@ -429,18 +467,54 @@ def open_database(path: Path) -> Database:
 
 
 def restore(folder: Path, backup: Backup) -> None:
-    """Put a backup in the study file's place. What was there is kept among the backups."""
+    """Put a backup in the study file's place. What was there is kept among the backups.
+
+    Locked patients stay locked and every test on them stays on record, or going back would let
+    them train, or be tested afresh.
+    """
     path = folder / STUDY_FILE
-    with closing(Database(backup.path)) as saved:
-        saved.read_state()
+    with tempfile.TemporaryDirectory() as scratch:
+        with closing(Database(backup.path)) as saved:
+            saved.read_state()
+            saved.copy_to(Path(scratch, STUDY_FILE))
         try:
             with closing(Database(path)) as current:
-                current.read_state()
+                latest = _locks(current)
                 _new_backup(current)
         except DamagedStudyError:
+            latest = _last_backed_up_locks(folder)
             _set_aside(path)
-        # Through SQLite, so that the swap is one transaction which other windows notice.
-        saved.copy_to(path)
+        with closing(Database(Path(scratch, STUDY_FILE))) as draft:
+            _keep_locks(draft, *latest)
+            # Through SQLite, so that the swap is one transaction which other windows notice.
+            draft.copy_to(path)
+
+
+def _locks(database: Database) -> tuple[State, list[Any]]:
+    tests = f"SELECT {_COLUMNS['results']} FROM results WHERE kind = ? ORDER BY id"
+    return database.read_state(), database.run(tests, LOCKED_KIND)
+
+
+def _last_backed_up_locks(folder: Path) -> tuple[State, list[Any]]:
+    for backup in list_backups(folder):
+        with suppress(OctclfError), closing(Database(backup.path)) as saved:
+            return _locks(saved)
+    return State(), []
+
+
+def _keep_locks(database: Database, latest: State, tests: list[Any]) -> None:
+    with database.transaction(write=True):
+        state, there = _locks(database)
+        for test in (Counter(tests) - Counter(there)).elements():
+            database.insert("results", *test)
+        # By name and by scan, since either may have changed, and a restored study reuses ids.
+        names = {name_key(each.name) for each in latest.patients.values() if each.locked}
+        locked = [each for each in state.patients.values() if name_key(each.name) in names]
+        scans = [scan for scan in state.scans.values() if scan.identity in latest.locked_scans]
+        edit = Edit(state, database.last_id)
+        for patient in (*locked, *map(state.patient_of, scans)):
+            edit.amend(patient, locked=True)
+        database.write("Keep patients locked", edit.changes())
 
 
 def _set_aside(path: Path) -> None:

@@ -58,11 +58,11 @@ def _said_by_name(name: str) -> bool | None:
     return True if _MALIGNANT.fullmatch(key) and not _HEDGED.fullmatch(key) else None
 
 
-def _presumption(tissue: TissueClass, others: list[TissueClass]) -> bool | None:
+def presumption(tissue: TissueClass, diagnoses: Iterable[TissueClass]) -> bool | None:
     """Whether a class is suspicious, where the names leave no doubt."""
     said = _said_by_name(tissue.name)
     if said is None and not _ORDINARY.fullmatch(name_key(tissue.name)):
-        beside_healthy = [_said_by_name(other.name) for other in others] == [False]
+        beside_healthy = [_said_by_name(c.name) for c in diagnoses if c.id != tissue.id] == [False]
         return True if beside_healthy else None
     return said
 
@@ -134,7 +134,7 @@ class Edit:
         diagnoses = [tissue for tissue in classes.values() if not tissue.exclude]
         for tissue in diagnoses:
             if tissue.presumed:
-                value = _presumption(tissue, [each for each in diagnoses if each is not tissue])
+                value = presumption(tissue, diagnoses)
                 if value != tissue.suspicious:
                     classes[tissue.id] = tissue.but(suspicious=value)
                     self._touched["classes", tissue.id] = None

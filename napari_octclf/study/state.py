@@ -127,6 +127,11 @@ class State:
         excluded = self.specimens[scan.specimen_id].status == "excluded"
         return not (excluded or self.patient_of(scan).locked)
 
+    @cached_property
+    def locked_scans(self) -> frozenset[str]:
+        """The identities of the scans that are kept for a final test."""
+        return frozenset(s.identity for s in self.scans.values() if self.patient_of(s).locked)
+
     def diagnosis_of(self, scan: ScanRecord) -> TissueClass | None:
         """The diagnosis in the case record of a scan's specimen."""
         class_id = self.specimens[scan.specimen_id].diagnosis_id

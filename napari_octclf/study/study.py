@@ -29,6 +29,7 @@ from napari_octclf.study.database import (
     open_database,
 )
 from napari_octclf.study.edit import Edit
+from napari_octclf.study.locks import register_locks
 from napari_octclf.study.records import Change, Source, TissueClass
 from napari_octclf.study.state import State
 
@@ -88,6 +89,7 @@ class Study:
         self._redo: list[_Step] = []
         self._backup_due = 0.0
         self._unsaved = False
+        self._registered: frozenset[str] = frozenset()
         try:
             self.refresh()
             limit = self.preferences.get("cache", CacheLimit())
@@ -219,6 +221,9 @@ class Study:
             yield
         finally:
             if self.state is not before:
+                if self.state.locked_scans != self._registered:
+                    register_locks(self.database.path, self.state)
+                    self._registered = self.state.locked_scans
                 self.changed.emit(self.state)
 
     def refer_to(self, path: Path, fingerprint: str, signature: str) -> Source:
@@ -241,6 +246,16 @@ class Study:
         if source.relative is not None and (self.folder / source.relative).exists():
             return (self.folder / source.relative).resolve()
         return Path(source.absolute)
+
+
+def removed_sources(study: Study) -> list[Source]:
+    """List the files of all scans that have ever been taken out of a study."""
+    rows = study.database.run(
+        "SELECT DISTINCT json_extract(before, '$.source') FROM history "
+        "WHERE table_name = 'scans' AND after IS NULL"
+    )
+    with study.database.decoding():
+        return [Source.model_validate_json(text) for (text,) in rows]
 
 
 @dataclass(frozen=True)

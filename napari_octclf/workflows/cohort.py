@@ -11,6 +11,7 @@ from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.records import content_key
 from napari_octclf.evaluation.heldout import ClassInfo
 from napari_octclf.evaluation.scoring import Truth
+from napari_octclf.importing.patients import require_distinct
 from napari_octclf.methods.feature_maps import FeatureMap, describe_scan
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.pipeline import Pipeline
@@ -306,6 +307,7 @@ def gather(
     without: Collection[int] = (),
 ) -> Cohort:
     """Describe the labelled scans of some groups, under each of a recipe's methods."""
+    require_distinct(study, progress.quiet())
     cohort = describe_cohort(
         plan_cohort(study, study.state, recipe, groups, without), progress, runner
     )

@@ -17,7 +17,7 @@ from napari_octclf.evaluation.wording import count
 from napari_octclf.methods.fitting import by_side, fit_ensemble
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.model import Model, scan_token, software_versions
-from napari_octclf.study.database import ResultEntry, now
+from napari_octclf.study.database import LOCKED_KIND, ResultEntry, now
 from napari_octclf.study.edit import name_key
 from napari_octclf.study.sources import ScanHandle, check_source
 from napari_octclf.study.state import State
@@ -130,9 +130,6 @@ def _notes(state: State, groups: list[Group], n_seen: int) -> list[str]:
     return notes * bool(n_seen) + [
         f"The model does not know {name}, so those regions were not scored." for name in unknown
     ]
-
-
-LOCKED_KIND = "locked test"
 
 
 class LockedTest(Record):

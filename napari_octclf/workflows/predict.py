@@ -22,6 +22,7 @@ from napari_octclf.methods.model import Model
 from napari_octclf.methods.prediction import Prediction, predict
 from napari_octclf.methods.second_image import lacking
 from napari_octclf.optics.prepared import REVISION, PreparedScan
+from napari_octclf.study.locks import refuse_if_locked
 from napari_octclf.study.records import ScanRecord
 from napari_octclf.study.sources import ScanHandle, check_source
 from napari_octclf.study.state import State
@@ -112,8 +113,9 @@ def predict_opened(
         scan = as_bscan()
         note = "No axes were given, so it is read as a B-scan (zx), like the model's own scans."
         prepared = PreparedScan(replace(scan, notes=(*scan.notes, note)))
-    prediction = predict(model, prepared, progress)
-    return replace(prediction, seen=model.has_seen(pixel_key(prepared.scan)))
+    identity = pixel_key(prepared.scan)
+    refuse_if_locked(identity, prepared.scan.name)
+    return replace(predict(model, prepared, progress), seen=model.has_seen(identity))
 
 
 @dataclass(frozen=True, eq=False)

@@ -88,6 +88,21 @@ def test_the_threshold_option_moves_the_calls(model, tmp_path, octclf):
         areas(50)
 
 
+def test_no_command_previews_a_locked_patients_file_or_its_copy(model, tmp_path, octclf):
+    folder, copy = make_texture_study(tmp_path, GRAINS, 1, 3, False), tmp_path / "copy.tif"
+    with Image.open(tmp_path / "Ward Jones/Smith-100_left.png") as image:
+        image.save(copy)
+    options = ("--axes", "yx", "--spacing", "y=20,x=20", "--out", tmp_path / "out")
+    octclf("lock", folder, "--patient", "Smith-100")
+    for command in ("predict", "explain"):
+        with pytest.raises(SystemExit, match=r"copy\.tif is of a patient who is locked"):
+            octclf(command, model, copy, *options)
+    assert not (tmp_path / "out").exists()
+    octclf("predict", model, tmp_path / "Ward Jones/Smith-101_left.png", *options)
+    octclf("lock", folder, "--patient", "Smith-100", "--unlock")
+    assert "Nothing suspicious" in octclf("predict", model, copy, *options).out
+
+
 class Clock:
     now = 0.0
 

@@ -84,11 +84,11 @@ def test_migration_keeps_the_old_file_for_good_and_its_results_current(old, monk
     assert (version(kept.path), version(old.database.path)) == (1, 2)
     assert old.state.labels_key == old.results.entries(RESULT_KIND)[0].labels_key
     monkeypatch.setattr(database, "KEPT", 1)
-    with old.edit("Lock") as edit:
-        edit.amend(old.state.patients[1], locked=True)
+    with old.edit("Rename") as edit:
+        edit.amend(old.state.patients[1], name="Renamed")
     database.restore(old.folder, kept)
     old.refresh()
-    assert not old.state.patients[1].locked
+    assert old.state.patients[1].name != "Renamed"
     assert version(kept.path) == 1
 
 

@@ -1,8 +1,12 @@
 """What a manifest says of patients, specimens and readers, and correcting it."""
 
+import json
+import uuid
+
 import numpy as np
 import pytest
 import shapely
+import tifffile
 from PIL import Image
 
 from napari_octclf.core.errors import OctclfError
@@ -10,6 +14,8 @@ from napari_octclf.core.scan import depth_step_um
 from napari_octclf.importing.add import import_manifest
 from napari_octclf.io.annotation_files import write_geojson
 from napari_octclf.io.annotations import Annotation
+from napari_octclf.io.scans import read_scan
+from napari_octclf.io.writers import write_scan
 from napari_octclf.study.study import Study
 
 
@@ -117,9 +123,47 @@ def test_corrected_annotations_replace_that_readers_imported_regions(study, mani
     assert areas() == [("Al", 6), ("Al", 9), ("Al", 10), ("Bo", 4)]
 
 
-def test_an_index_that_comes_later_keeps_a_files_depth_in_tissue(study, manifest, reference_data):
-    scan = reference_data / "oct-surface/DSRecon_Slice32.tif"
-    for index in ("", "1.33"):
-        import_manifest(study, manifest("patient,scan,refractive_index", f"P,{scan},{index}"))
-        assert depth_step_um(study.state.scans[1].description) == pytest.approx(1.4089, abs=1e-4)
-    assert study.state.scans[1].description.refractive_index == 1.33
+@pytest.mark.parametrize("route", ["again", "with a z spacing", ".ome.tif", ".ome.zarr"])
+def test_an_index_that_comes_later_keeps_a_files_depth_in_tissue(study, manifest, tmp_path, route):
+    steps = {axis: {"values": [0, 0.002, 0.004], "units": "mm"} for axis in "zx"}
+    tag = json.dumps({"metadata": steps, "clim": [0, 50], "version": 3})
+    values = np.random.default_rng(0).integers(1, 999, (40, 50), np.uint16)
+    tifffile.imwrite(scan := tmp_path / "myoct.tif", values, software=tag, metadata=None)
+    if route.startswith("."):
+        write_scan(scan := tmp_path / f"export{route}", read_scan(tmp_path / "myoct.tif"))
+    header = "patient,scan,refractive_index,spacing_z_um"
+    for said in (",", "1.5,3" if route == "with a z spacing" else "1.5,"):
+        import_manifest(study, manifest(header, f"P,{scan},{said}"))
+        assert depth_step_um(study.state.scans[1].description) == pytest.approx(2)
+    assert study.state.scans[1].description.refractive_index == 1.5
+
+
+def test_an_update_corrects_a_description_that_keeps_the_picture(study, manifest):
+    header = "patient,scan,axes,spacing_y_um,spacing_x_um"
+    import_manifest(study, manifest(header, "P,a.png,yx,0.01,0.01"))
+    import_manifest(study, manifest(header, "P,a.png,yx,10,10"), update=True)
+    notes = import_manifest(study, manifest(header, "P,a.png,zx,5,5"), update=True).notes
+    described = study.state.scans[1].description
+    assert (described.axes, described.spacing.y, described.spacing.x) == ("yx", 10, 10)
+    assert any("another picture" in note for note in notes)
+
+
+@pytest.mark.parametrize(
+    ("corner", "said", "bscan"),
+    [((5, 20), "", 0), ((5, 6), "B-scan", 0), ((5, 6), "En face", None), ((5, 6), "", "asks")],
+)
+def test_qupath_regions_of_a_first_slice_are_not_taken_as_en_face(
+    study, manifest, tmp_path, corner, said, bscan
+):
+    np.save(tmp_path / "stack.npy", np.random.default_rng(0).random((8, 30, 40)))
+    region = {"type": "Feature", "id": str(uuid.UUID(int=1))}
+    region["geometry"] = shapely.geometry.mapping(shapely.box(1, 1, *corner))
+    region["properties"] = {"objectType": "annotation", "classification": {"name": "HGS"}}
+    (tmp_path / "r.geojson").write_text(json.dumps([region]))
+    path = manifest("patient,scan,axes,regions,regions_on", f"P,stack.npy,yzx,r.geojson,{said}")
+    if bscan == "asks":
+        with pytest.raises(OctclfError, match="en face or on the stack's first B-scan"):
+            import_manifest(study, path)
+    else:
+        import_manifest(study, path)
+        assert [each.bscan for each in study.state.regions.values()] == [bscan]

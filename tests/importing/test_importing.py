@@ -119,8 +119,10 @@ def test_a_second_run_fills_gaps_and_overwrites_nothing(study, add):
     again = add("patient,scan,label,spacing_x_um,spacing_y_um\nA,Scans/a.png,Healthy,6,7")
     (scan,), (region,) = study.state.scans.values(), list_regions(study.state)
     assert (scan.description.spacing.x, scan.description.spacing.y, region.label) == (5, 7, "HGS")
-    assert sum("was kept" in note for note in again.notes) == 1
-    assert again.corrections == ("A, a.png: the label changes from 'HGS' to 'Healthy'",)
+    assert again.corrections == (
+        "A, a.png: the x spacing changes from '5.0' to '6.0'",
+        "A, a.png: the label changes from 'HGS' to 'Healthy'",
+    )
 
 
 def test_regions_lie_on_the_slide_if_there_is_one_and_wait_for_a_sure_alignment(study, add, folder):

@@ -13,7 +13,13 @@ from scipy import ndimage
 from napari_octclf.core.scan import Scan
 from napari_octclf.importing.add import import_manifest
 from napari_octclf.importing.copies import Candidate, find_copies, projections
-from napari_octclf.importing.patients import Answers, SamePersonError, doubts_about_move, id_key
+from napari_octclf.importing.patients import (
+    Answers,
+    SamePersonError,
+    doubts_about_move,
+    id_key,
+    require_distinct,
+)
 from napari_octclf.io.scans import read_scan
 from napari_octclf.study.study import Study
 
@@ -116,3 +122,17 @@ def test_a_copy_waits_for_an_answer_and_joins_two_patients(study, manifest):
     assert [(p.name, p.other_ids) for p in study.state.patients.values()] == [("A", ("B",))]
     assert [doubt.patients for doubt in doubts_about_move(study, [3], "C")[1]] == [("A", "C")]
     assert doubts_about_move(study, [2], "C") == ("C", [])
+
+
+def test_a_scan_that_was_out_of_reach_is_compared_once_it_is_back(study, tmp_path):
+    for name, values in {"a": volume(1), "b": volume(1)[::-1]}.items():
+        np.save(tmp_path / f"{name}.npy", values)
+        (tmp_path / "m.csv").write_text(f"patient,scan,axes\n{name},{name}.npy,yxz")
+        import_manifest(study, tmp_path / "m.csv")
+        (tmp_path / f"{name}.npy").rename(tmp_path / f"{name}.away")
+        study.cache.trim(0)
+    require_distinct(study)
+    for name in "ab":
+        (tmp_path / f"{name}.away").rename(tmp_path / f"{name}.npy")
+    with pytest.raises(SamePersonError, match="shows the same tissue"):
+        require_distinct(study)

@@ -58,8 +58,13 @@ def test_what_a_killed_run_left_is_replaced_and_other_files_stay(tmp_path):
     (tmp_path / ".simulated-draft-abc").mkdir()
     scans = tmp_path / "simulated_data" / "scans"
     scans.mkdir(parents=True)
-    (scans / "SIM-01_simulated.ome.tif").write_bytes(b"cut short")
     (scans / "mine.tif").write_bytes(b"mine")
+    (mine := tmp_path / "simulated_data" / "manifest.csv").write_bytes(b"mine too")
+    with pytest.raises(OctclfError, match=r"manifest\.csv exists"):
+        make_demo(tmp_path, cohort=SMALL)
+    assert (mine.read_bytes(), len([*scans.iterdir()])) == (b"mine too", 1)
+    mine.unlink()
+    (make_demo(tmp_path, cohort=SMALL) / "study.sqlite").unlink()
     assert is_study(make_demo(tmp_path, cohort=SMALL))
     assert not list(tmp_path.glob(".simulated-draft-*"))
     assert (scans / "mine.tif").read_bytes() == b"mine"

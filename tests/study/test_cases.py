@@ -6,10 +6,20 @@ import pytest
 from shapely import box
 
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.importing.scan_edits import move_scan
 from napari_octclf.methods.prediction import predict
 from napari_octclf.methods.presets import recipe_named
-from napari_octclf.study.cases import amend_cases, patients_at_random
+from napari_octclf.study import database
+from napari_octclf.study.cases import (
+    amend_cases,
+    lock,
+    move_specimen,
+    patients_at_random,
+    set_clinical,
+)
 from napari_octclf.study.placement import disagreements
+from napari_octclf.study.study import Study
+from napari_octclf.workflows.external import LockedTest, locked_tests
 from napari_octclf.workflows.labelled import labelled_scans
 from napari_octclf.workflows.plan import class_info, settle_groups
 from napari_octclf.workflows.predict import predict_scan
@@ -97,3 +107,44 @@ def test_a_reader_cannot_remove_a_class_from_under_another(study):
     with pytest.raises(OctclfError, match="Other readers"), study.edit("Merge") as edit:
         edit.merge_class(edit.diagnosis("HGS"), edit.diagnosis("CC"))
     assert draw(study, "CC", box(0, 0, 5, 5)).reader == "Bo"
+
+
+def test_a_corrected_id_keeps_the_lock_and_the_case_record(study):
+    for name in ("P1", "P2"):
+        add_scan(study, name)
+    with study.edit("Record") as edit:
+        amend_cases(edit, study.state.specimens.values(), diagnosis="HGS", notes="Left")
+        set_clinical(edit, [1, 2], "age", "50")
+        lock(edit, [1, 2])
+    with study.edit("Correct the ids") as edit:
+        move_scan(edit, 1, "Q1", "Block B")
+        move_specimen(edit, study.state.specimens[2], edit.patient("Q2"))
+    state = study.state
+    assert [(p.name, p.locked, p.clinical) for p in state.patients.values()] == [
+        (name, True, {"age": "50"}) for name in ("Q1", "Q2")
+    ]
+    assert [state.diagnosis_of(scan).name for scan in state.scans.values()] == ["HGS"] * 2
+    assert [specimen.notes for specimen in state.specimens.values()] == ["Left"] * 2
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_restored_backup_keeps_locks_and_counts_every_locked_test(tmp_path, damaged):
+    study = Study.create(tmp_path)
+    for name in ("P1", "P2"):
+        add_scan(study, name)
+    with study.edit("Tell the scans apart") as edit:
+        edit.amend(study.state.scans[1], pixel_key="only this one")
+    database.back_up(study.database)
+    before = database.list_backups(study.folder)[0]
+    with study.edit("Rename and lock") as edit:
+        edit.amend(study.state.patients[1], name="Q1", locked=True)
+    for _ in range(2):
+        study.results.add(database.LOCKED_KIND, "a", "", LockedTest(model_key="", patient_ids=[1]))
+    study.database.close()
+    if damaged:
+        study.database.path.write_bytes(b"lost")
+    for _ in range(2):
+        database.restore(study.folder, before)
+        with Study(study.folder) as restored:
+            patients = [(each.name, each.locked) for each in restored.state.patients.values()]
+            assert (patients, len(locked_tests(restored))) == ([("P1", True), ("P2", False)], 2)

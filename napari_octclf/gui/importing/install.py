@@ -15,13 +15,14 @@ from napari_octclf.gui import dialogs
 from napari_octclf.gui.dialogs import reporting
 from napari_octclf.gui.importing.adding import FileAdder
 from napari_octclf.gui.importing.form import DescribedFile, remember_scanner
-from napari_octclf.gui.importing.questions import check_move
+from napari_octclf.gui.importing.questions import SamePersonDialog, check_move
 from napari_octclf.gui.session import Selection
 from napari_octclf.gui.tasks import JobDesk
 from napari_octclf.gui.widgets import button, file_filter, label, row
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.importing import scan_edits
 from napari_octclf.importing.folders import TABLE_SUFFIXES, bare_name
+from napari_octclf.importing.patients import Answers, SamePersonError, require_distinct
 from napari_octclf.importing.scan_edits import Relinked, relink
 from napari_octclf.io.formats.registry import SCAN_SUFFIXES
 from napari_octclf.io.slides import SLIDE_SUFFIXES
@@ -143,6 +144,20 @@ def install(workspace: Workspace) -> None:
     add("Edit", "Describe this scan…", describe)
     desk.add_remedy(SourceError, "Relink…", lambda _: find())
     desk.add_remedy(MissingInfoError, "Describe the scan…", lambda error: describe(error.fields))
+    desk.add_remedy(SamePersonError, "Say who is who…", partial(_ask_who_is_who, session, desk))
+
+
+def _ask_who_is_who(selection: Selection, desk: JobDesk, error: SamePersonError) -> None:
+    study = selection.require_study()
+
+    def settle(answers: Answers) -> None:
+        desk.run(
+            "Looking for copies",
+            lambda progress: require_distinct(study, progress, answers),
+            lambda _: desk.say("The patients are settled. Start the job again."),
+        )
+
+    SamePersonDialog(desk.window, error.doubts, settle).open()
 
 
 def _choose_files(adder: FileAdder) -> None:

@@ -11,7 +11,7 @@ import zarr
 
 from napari_octclf.core.scan import ScanDescription
 from napari_octclf.io.formats.registry import files_of
-from napari_octclf.io.formats.tiff_tags import OWN_KEY
+from napari_octclf.io.formats.tiff_tags import OWN_KEY, with_own_word
 from napari_octclf.io.lazy import Permuted, one_of
 from napari_octclf.io.stored import StoredArray, check_holds, choose_array, damaged, length_um
 
@@ -26,7 +26,7 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
     for group in (root, root.get("0")):
         attributes: Any = group.attrs.asdict() if isinstance(group, zarr.Group) else {}
         if multiscales := attributes.get("ome", attributes).get("multiscales"):
-            return _image(path, group, multiscales[0], attributes.get(OWN_KEY), wanted)
+            return _image(path, group, multiscales[0], attributes, wanted)
     arrays = dict(root.arrays())
     name = choose_array(path, {name: array.shape for name, array in arrays.items()}, wanted.array)
     return StoredArray(_checked(path, arrays[name]), said=ScanDescription(array=name), colour=None)
@@ -57,7 +57,7 @@ def _check_blosc(chunk: Path) -> None:
 
 
 def _image(
-    path: Path, group: Any, multiscale: dict[str, Any], own: object, wanted: ScanDescription
+    path: Path, group: Any, multiscale: dict[str, Any], attributes: Any, wanted: ScanDescription
 ) -> StoredArray:
     level = multiscale["datasets"][0]
     array = _checked(path, group[level["path"]])
@@ -89,11 +89,9 @@ def _image(
     )
     if (held := array.nchunks_initialized) < array.nchunks:
         count = f"has {held} of its {array.nchunks} chunks"
-        if own is not None:
+        if OWN_KEY in attributes:
             raise damaged(path, f"it {count}")
         # Other writers may leave out chunks that are all zero.
         note = f"{path.name} {count}. The rest read as empty: copy it again if they should not be."
         return replace(stored, notes=(note,))
-    if own is None:
-        return stored
-    return replace(stored, said=ScanDescription.model_validate(own), z_is_nominal=False)
+    return with_own_word(stored, attributes) if OWN_KEY in attributes else stored

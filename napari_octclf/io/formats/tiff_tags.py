@@ -15,6 +15,7 @@ from napari_octclf.io.lazy import Converted
 from napari_octclf.io.stored import StoredArray, length_um, spatial_shape
 
 OWN_KEY = "napari-octclf"
+IN_TISSUE_KEY = "napari-octclf-z-in-tissue"
 
 _UM_PER_INCH = 25400.0
 _PRINT_DPI = np.array([72, 96, 100, 120, 144, 150, 200, 240, 300, 400, 600, 1200, 2400, 4800, 9600])
@@ -167,11 +168,16 @@ def _ome(
     )
     text = image.findtext("{*}Description") or ""
     if text.startswith(f'{{"{OWN_KEY}"'):
-        said = ScanDescription.model_validate(json.loads(text)[OWN_KEY])
-        return replace(_with_steps(stored, steps, stack), said=said)
+        return with_own_word(_with_steps(stored, steps, stack), json.loads(text))
     if stack and not axes.endswith(("YX", "YXS")):
         return stored
     return _with_steps(stored, steps, stack, named_z="Z" in axes)
+
+
+def with_own_word(stored: StoredArray, written: dict[str, Any]) -> StoredArray:
+    """Take in the description that this program writes into its exports."""
+    said = ScanDescription.model_validate(written[OWN_KEY])
+    return replace(stored, said=said, z_is_nominal=False, z_in_tissue=IN_TISSUE_KEY in written)
 
 
 def _myoct(tag: dict[str, Any], stored: StoredArray, stack: bool) -> StoredArray:
