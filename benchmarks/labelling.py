@@ -1,10 +1,10 @@
 """Gestures to outline an irregular lesion to Dice 0.9, by a simulated hand that knows the truth.
 
-The lesion is enlarged to 200 screen pixels, and every point is off by 2 of them (SD). The hand
-sweeps along the middle of the largest piece that is still wrong, with Alt if it is too much, and
-takes back a gesture that does harm. The wand keeps its first size, or is sized to twice the
-piece's width. The brush is sized to the piece. Sizing is not counted. A polygon's clicks are the
-fewest corners, as Douglas-Peucker picks them.
+The lesion is enlarged to 200 screen pixels, and every point is off by 2 of them (SD). Each is
+outlined three times. The hand sweeps along the middle of the largest piece that is still wrong,
+with Alt if it is too much, and takes back a gesture that does harm. The wand keeps its first size.
+The brush is sized to the piece, which is not counted. A polygon's clicks are the fewest corners, as
+Douglas-Peucker picks them.
 
 Run ``python -m benchmarks.labelling``. The wand's settings were chosen on the odd-numbered patients
 of oct-fluid and on other seeds, which are left out here.
@@ -26,8 +26,8 @@ from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.simulation.anatomy import Lesion, tissue_code
 from napari_octclf.simulation.specimens import Scanner, simulate_specimen
 
-ON_SCREEN_PX, TREMOR_PX, GOAL, MOST = 200, 2.0, 0.9, 15
-SWEPT = ("wand", "sized wand", "brush")
+ON_SCREEN_PX, TREMOR_PX, GOAL, MOST, HANDS = 200, 2.0, 0.9, 15, 3
+SWEPT = ("wand", "brush")
 LOBES = ((900, (0.45, 0.45)), (600, (0.6, 0.5)), (500, (0.42, 0.62)))
 
 
@@ -70,9 +70,9 @@ def sweeps(picture, truth, rng, tool):
             return np.inf, first
         points = middle_line(depth)
         path = shapely.LineString(points + rng.normal(0, TREMOR_PX * unit, points.shape))
-        if tool != "brush":
-            reach = FIRST_REACH_PX * unit if tool == "wand" else 2 * depth.max()
-            shape = grow(picture, path, path.buffer(reach))
+        if tool == "wand":
+            done = mask_outline(drawn if adding else ~drawn)
+            shape = grow(picture, np.full(2, 1 / unit), path, FIRST_REACH_PX, done)
         else:
             shape = path.buffer(ndimage.map_coordinates(depth, points.T[::-1], order=0).mean())
         covered = pixels(shape, truth.shape)
@@ -124,14 +124,17 @@ def real():
 
 
 def main():
-    rng, results = np.random.default_rng(0), {}
+    results = {}
     for kind, whole, lesion in (*simulated(), *real()):
         rows, columns = np.nonzero(lesion)
         margin = round(1.5 * FIRST_REACH_PX * screen_px(lesion))
         box = tuple(slice(max(at.min() - margin, 0), at.max() + margin) for at in (rows, columns))
         picture, truth = whole[box], lesion[box]
-        counts, firsts = zip(*(sweeps(picture, truth, rng, tool) for tool in SWEPT), strict=True)
-        results.setdefault(kind, []).append((*counts, clicks(truth, rng), firsts[0]))
+        for hand in range(HANDS):
+            rng = np.random.default_rng(hand)
+            corners = clicks(truth, rng)
+            counts, firsts = zip(*(sweeps(picture, truth, rng, t) for t in SWEPT), strict=True)
+            results.setdefault(kind, []).append((*counts, corners, firsts[0]))
     for kind, table in results.items():
         *counts, first = np.array(table).T
         for tool, count in zip((*SWEPT, "polygon"), counts, strict=True):

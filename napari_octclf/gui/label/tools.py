@@ -12,7 +12,7 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.geometry import clean_outline
 from napari_octclf.gui.label.regions import regions_in
 from napari_octclf.gui.label.wand import grow
-from napari_octclf.gui.panes.canvas import PixelGrid, Point, through
+from napari_octclf.gui.panes.canvas import PixelGrid, Point, matrix_of, through
 from napari_octclf.gui.panes.marks import Mark
 from napari_octclf.gui.panes.pane import Pane, Tool
 from napari_octclf.gui.session import Selection, Value
@@ -224,14 +224,32 @@ class Eraser(RoundTool):
 
 
 class Wand(Brush):
-    hint = f"Click or sweep inside a lesion. It grows over like tissue, within the ring. {_PAN}"
+    hint = (
+        "Sweep along the middle of a lesion, then over what was missed, or with Alt over what is "
+        f"too much. {_PAN}"
+    )
+
+    def _done(self, frame: PixelGrid) -> shapely.Geometry:
+        """Return what the sweep has no need to change."""
+        selection = self._pen.selection
+        own = shapely.union_all(
+            [
+                placed.outline
+                for placed in regions_in(selection.state, frame)
+                if placed.region.class_id == selection.tissue.value
+                and placed.region.reader == selection.reader.value
+                and (self._subtracts or placed.region.strength == "outline")
+            ]
+        )
+        return frame.outline - own if self._subtracts else own
 
     def _grown(self, pane: Pane, frame: PixelGrid) -> shapely.Geometry:
         if (layer := pane.picture_at(self._points[0])) is None:
             return shapely.Polygon()
         to_frame = layer.to_frame(frame.shape)
-        shapes = (through(s, np.linalg.inv(to_frame)) for s in (self._path, self._covered(pane)))
-        return through(grow(layer.data, *shapes), to_frame)
+        scale = np.hypot(*(matrix_of(pane.to_screen) @ to_frame)[:2, :2])
+        path, done = (through(s, np.linalg.inv(to_frame)) for s in (self._path, self._done(frame)))
+        return through(grow(layer.data, scale, path, self.radius.value, done), to_frame)
 
     def _show(self, pane: Pane) -> None:
         reach = Mark(self._covered(pane), self._colour, width=1, dashed=True)

@@ -306,3 +306,27 @@ def test_the_wand_outlines_a_lobed_lesion_in_one_sweep(user, workspace, study, a
     user.press("Whole scan")
     assert stored(study)[0][1] == grown
     assert stored(study)[1][1].outline.area == pytest.approx(200 * 220 - grown.outline.area)
+
+
+def test_a_wand_sweep_near_an_outline_corrects_only_that_edge(
+    user, workspace, study, add_scan, labelling
+):
+    speckle = (100 * np.random.default_rng(0).gamma(6, 1 / 6, (200, 220))).clip(0, 255)
+    scan = add_scan(workspace.session.study, "P3", speckle.astype(np.uint8), "yx")
+    workspace.pictures.go_to(scan.id)
+    user.wait()
+    pane, box = workspace.pictures.enface, shapely.box(60, 90, 160, 110)
+    user.key("2")
+    with workspace.session.study.edit("Outline") as edit:
+        edit.put(pane.frame.region(workspace.session.tissue.value, box))
+    user.key("W")
+    user.drag(pane, (80, 87), (140, 87))
+    ((_, wider),) = stored(study)
+    assert wider.outline.geom_type == "Polygon"
+    assert wider.outline.contains(shapely.box(85, 86, 135, 95))
+    assert wider.outline.bounds[1] > 81
+    user.press("Subtract")
+    user.drag(pane, (80, 107), (140, 107))
+    ((_, cut),) = stored(study)
+    assert cut.outline.disjoint(shapely.box(85, 106, 135, 112))
+    assert cut.outline.contains(shapely.box(85, 86, 135, 101))
