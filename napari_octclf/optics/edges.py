@@ -24,6 +24,8 @@ _LONG = 40
 _OVERHEAD = 150
 _CLOSE = 28
 _NEAR_TOP = 64
+# What is thicker than this above a gap is tissue, and no coverslip.
+_THICKEST_ROOF = 9
 
 
 @dataclass(frozen=True)
@@ -233,3 +235,35 @@ def _score(thick: Bytes, thin: Bytes, filled: Floats, buried: np.float32, out: F
                 - min((here[z] - total[z]) / np.float32(60), np.float32(0.4))
                 - min(max(far_above[z] - max(total[z], here[0]) - two, 0) / two, buried)
             )
+
+
+def gap_scores(lines: Bytes, contrast: Contrast) -> Floats:
+    """Score each sample of flattened A-lines as the floor of a gap. Staying at the top scores 0."""
+    scores = np.zeros((*lines.shape[:2], lines.shape[2] - 4), np.float32)
+    _score_gaps(
+        lines.reshape(-1, lines.shape[2]),
+        np.float32(contrast.floor),
+        np.float32(contrast.span),
+        scores.reshape(-1, scores.shape[2]),
+    )
+    return scores
+
+
+@vector_kernel
+def _score_gaps(lines: Bytes, floor: np.float32, span: np.float32, out: Floats) -> None:
+    level = np.empty(lines.shape[1], np.float32)
+    for i in range(len(lines)):
+        for z in range(len(level)):
+            level[z] = (np.float32(lines[i, z]) - floor) / span
+        out[i, 1] = -1
+        for z in range(2, out.shape[1]):
+            dark = max(level[max(z - 3, 0)] + level[z - 2], 0) / 2
+            bright = (level[z] + level[z + 1] + level[z + 2] + level[z + 3]) / 4
+            # The gap must be nearly as dark as air, or a dim layer of tissue would pass for one.
+            score = min(bright, 0.6) + 0.2 * bright - 1.7 * dark - 0.25
+            if score > 0:
+                roof = 0
+                for above in range(z):
+                    roof += level[above] > bright / 2
+                score = score if roof <= _THICKEST_ROOF else -1.0
+            out[i, z] = score

@@ -26,6 +26,7 @@ from napari_octclf.optics.edges import (
     Contrast,
     averaged_alines,
     edge_scores,
+    gap_scores,
     measure_contrast,
     without_lines,
     without_top_band,
@@ -161,6 +162,7 @@ SURFACE = np.dtype([("depth", "i4"), ("glare", "u1"), ("doubtful", "?"), ("satur
 LEAST_GLARE = 3
 _BELOW = 24
 _GLARE_BOX = 8
+_GAP_BOX = 4
 _BAND = 8
 # The edge lies where the signal has made this much of its rise from the background.
 _RISEN = 0.68
@@ -233,6 +235,10 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Array:
         result = np.zeros(edge.shape, SURFACE)
         if not volume.literal:
             below = runs_from(runs, edge - guide + _BAND, _BELOW)
+            for y, drop in _over_gaps(below, present, contrast):
+                edge[y] += drop
+                row = slice(rows.start + y, rows.start + y + 1)
+                below[y] = volume.flattened(row, edge[y : y + 1], _BELOW)[0]
             to_peak, result["glare"] = _glare(below, contrast)
             edge += to_peak
             result["doubtful"] = present & (spread_out(trace.doubtful) > 0.5)
@@ -303,6 +309,19 @@ def _cut_off(depth: Floats) -> Mask:
         main = (joined @ np.bincount(stretches, np.isfinite(depth[y]))).argmax()
         cut[y] = ~joined[main, stretches]
     return cut
+
+
+def _over_gaps(below: Bytes, present: Mask, contrast: Contrast) -> Iterator[tuple[int, Ints]]:
+    """Yield each B-scan whose edge lies over a gap, with how far it must drop to reach the tissue.
+
+    Such an edge is a coverslip or a bubble that the tissue nearly touches. Or it hangs in the air,
+    where a steep flank has moved sideways between the B-scans that were averaged.
+    """
+    scores = gap_scores(binned(below, 1, _GAP_BOX), contrast)
+    for y in np.flatnonzero(scores.max(axis=(1, 2)) > 0).tolist():
+        if (drops := best_paths(scores[y : y + 1], 0.01, 0.15)).any():
+            drop = spread(drops, (1, _GAP_BOX), slice(1), present.shape)[0] * present[y]
+            yield y, np.rint(drop).astype(np.int32)
 
 
 def _glare(below: Bytes, contrast: Contrast) -> tuple[Ints, Ints]:
