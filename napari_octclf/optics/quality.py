@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from napari_octclf.core.arrays import Array, Floats, Ints, Mask
+from napari_octclf.core.arrays import Array, Bytes, Floats, Ints, Mask
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.records import Record
 from napari_octclf.core.scan import ScanKind, depth_step_um
@@ -156,7 +156,8 @@ def without_stripes(values: Floats, tissue: Mask) -> Floats:
 
 
 GREY_PER_DB = 255 / GREY_SPAN_DB
-_BSCANS, _DEPTH, _TOP = 24, 48, 16
+_BSCANS, _TOP, _TILES = 24, 16, 6
+_DEPTH_UM, _DEPTH_PX = 330.0, 66
 # Samples this far apart in depth share no speckle, on any scanner.
 _APART = 4
 # Beyond this, deep tissue sinks into the noise so much sooner or later that it looks different.
@@ -182,7 +183,10 @@ class Acquisition(Record):
         The share of the tissue's samples at the file's highest level.
     clear_fall, clear_bend
         The slope and curvature with depth of paraffin or another clear material, for each 100 µm.
-        They show focus and roll-off, which in tissue cannot be told from scattering.
+        They show focus and roll-off, and nothing else.
+    fall, bend, least_fall, most_fall
+        The same of the tissue: the median among tiles of the field, and the extremes. Scattering
+        has its part in these, so they can show only a gross change.
     relief_um
         How far the surface rises and falls, without its highest and lowest tenth.
     upside_down
@@ -202,6 +206,10 @@ class Acquisition(Record):
     saturation: float | None = None
     clear_fall: float | None = None
     clear_bend: float | None = None
+    fall: float | None = None
+    least_fall: float | None = None
+    most_fall: float | None = None
+    bend: float | None = None
     relief_um: float | None = None
     step_z_um: float | None = None
     step_x_um: float | None = None
@@ -238,9 +246,8 @@ def measure_acquisition(
     if not holding.size or volume.shape[1] < 16:
         return Acquisition(**found)
     ys = np.unique(holding[np.linspace(0, len(holding) - 1, _BSCANS).astype(int)]).tolist()
-    runs = np.concatenate(
-        [volume.flattened(slice(y, y + 1), starts[y : y + 1], _DEPTH) for y in ys]
-    )
+    depth = int(np.clip(round(_DEPTH_UM / step_um), _TOP, 256)) if step_um else _DEPTH_PX
+    runs = np.concatenate([volume.flattened(slice(y, y + 1), starts[y : y + 1], depth) for y in ys])
     inside = tissue[ys] & (starts[ys] + _TOP <= volume.shape[2])
     if inside.sum() >= 64:
         top = runs[..., :_TOP].astype(np.float32)
@@ -250,10 +257,11 @@ def measure_acquisition(
             means = top[inside][: inside.sum() // 4 * 4, : _TOP // 2].reshape(-1, 2 * _TOP).mean(1)
             found["dim"], found["bright"] = grey(np.quantile(means, [0.1, 0.9])) - floor
         found |= _of_levels(volume, ys, starts, inside, grey.gain)
-    deep = clear[ys] & (starts[ys] + _DEPTH <= volume.shape[2])
-    if deep.sum() >= 256 and step_um:
-        found |= _of_clear(grey(runs[deep]), step_um, floor or 0.0)
-        found["relief_um"] = step_um * float(np.ptp(np.quantile(starts[ys][deep], [0.1, 0.9])))
+    deep = starts[ys] + depth <= volume.shape[2]
+    found |= _of_tissue(runs, tissue[ys] & deep, grey, floor or 0.0)
+    if (clear := clear[ys] & deep).sum() >= 256 and step_um:
+        found |= _of_clear(grey(runs[clear]), floor or 0.0)
+        found["relief_um"] = step_um * float(np.ptp(np.quantile(starts[ys][clear], [0.1, 0.9])))
     return Acquisition(**found)
 
 
@@ -293,18 +301,42 @@ def _of_levels(
     }
 
 
-def _of_clear(lines: Floats, step_um: float, floor: float) -> dict[str, float]:
-    # The middle half, so that neither a rim of tissue nor a shadow counts.
-    order = np.argsort(lines.mean(axis=1))
-    profile = lines[order[len(order) // 4 : -len(order) // 4]].mean(axis=0)
-    if profile[_DEPTH // 2] - floor < 3 * GREY_PER_DB:
-        return {}
+def _fall_and_bend(profile: Floats, floor: float) -> tuple[float, float]:
+    """Return the slope and curvature of grey levels over the measured depth, for each 100 µm."""
     # Less the noise, which would flatten the deep end.
     signal = np.maximum(1 - 10 ** ((floor - profile) / GREY_PER_DB / 10), 0.25)
     profile = profile + 10 * GREY_PER_DB * np.log10(signal)
-    depths = (np.arange(_DEPTH) - _DEPTH / 2) * step_um / 100
+    depths = (np.arange(len(profile)) / len(profile) - 0.5) * _DEPTH_UM / 100
     _, slope, bend = np.polynomial.polynomial.polyfit(depths, profile, 2)
-    return {"clear_fall": -float(slope), "clear_bend": -2 * float(bend)}
+    return -float(slope), -2 * float(bend)
+
+
+def _of_clear(lines: Floats, floor: float) -> dict[str, float]:
+    # The middle half, so that neither a rim of tissue nor a shadow counts.
+    order = np.argsort(lines.mean(axis=1))
+    profile = lines[order[len(order) // 4 : -len(order) // 4]].mean(axis=0)
+    if profile[len(profile) // 2] - floor < 3 * GREY_PER_DB:
+        return {}
+    return dict(zip(("clear_fall", "clear_bend"), _fall_and_bend(profile, floor), strict=True))
+
+
+def _of_tissue(runs: Bytes, tissue: Mask, grey: Linear, floor: float) -> dict[str, float]:
+    held = np.flatnonzero(tissue.any(axis=0))
+    tiles = [
+        np.ix_(rows, columns)
+        for rows in np.array_split(np.arange(len(runs)), min(_TILES, len(runs)))
+        for columns in np.array_split(held, _TILES)
+    ]
+    shapes = [
+        _fall_and_bend(grey(runs[tile][tissue[tile]].mean(axis=0)), floor)
+        for tile in tiles
+        if tissue[tile].sum() >= max(tissue[tile].size / 2, 32)
+    ]
+    if len(shapes) < 3:
+        return {}
+    falls, bends = np.transpose(shapes)
+    least, fall, most = np.quantile(falls, [0, 0.5, 1]).tolist()
+    return {"fall": fall, "bend": float(np.median(bends)), "least_fall": least, "most_fall": most}
 
 
 class AcquisitionRange(Record):
@@ -419,8 +451,26 @@ class AcquisitionRange(Record):
             found.append(
                 f"its noise floor is {abs(rise):.0f} dB {'higher' if rise > 0 else 'lower'}"
             )
-        # A tilted specimen crosses the focus and the roll-off, on the very same instrument.
-        room = GREY_PER_DB * (0.8 if self.beyond(scan, "relief_um", margin=60) > 0 else 0.25)
-        if self.beyond(scan, "clear_fall", room) or self.beyond(scan, "clear_bend", room + 1):
-            found.append("its sensitivity changes otherwise with depth (focus or roll-off)")
-        return found
+        return found + self._with_depth(scan)
+
+    def _with_depth(self, scan: Acquisition) -> list[str]:
+        """Say if the focus or the roll-off differs, by the paraffin if both sides show some."""
+        if scan.clear_fall is not None and self.low.clear_fall is not None:
+            # A tilted specimen crosses the focus and the roll-off, on the very same instrument.
+            room = GREY_PER_DB * (0.8 if self.beyond(scan, "relief_um", margin=60) > 0 else 0.25)
+            if self.beyond(scan, "clear_fall", room) or self.beyond(scan, "clear_bend", room + 1):
+                return ["its sensitivity changes otherwise with depth (focus or roll-off)"]
+            return []
+        least, most = self.low.least_fall, self.high.most_fall
+        if scan.fall is None or least is None or most is None:
+            return []
+        # A tumour may fill the field, so a fall that any part of a training scan had is familiar.
+        unseen = not least <= scan.fall <= most and self.beyond(
+            scan, "fall", margin=1 + 0.15 * abs(scan.fall), widths=0.1
+        )
+        # Scattering alone changes the slope. A focus bends the profile too.
+        bent = self.beyond(scan, "bend", margin=1.25, widths=0.35)
+        if side := unseen or (bent and self.beyond(scan, "fall", margin=1, widths=0.2)):
+            pace = "faster" if side > 0 else "more slowly"
+            return [f"its signal fades {pace} with depth, as with another focus or roll-off"]
+        return []
