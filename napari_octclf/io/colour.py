@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_octclf.core.arrays import Array, Bytes, LazyArray, Mask
+from napari_octclf.core.arrays import Array, Bytes, LazyArray
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.io.burnt_in import burnt_in, white_frame
 from napari_octclf.io.lazy import Pages
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -19,8 +20,8 @@ _COLOUR_MAPS = (
 # How far, in grey levels, most colours may lie from a colour map's own.
 _MAP_TOLERANCE = 10
 _SAMPLED_PIXELS = 1024
-# JPEG leaves white a little darker than 255.
-_WHITE = 0.96
+# A larger picture is a mosaic, and no export for display.
+_MAX_EXPORT_PIXELS = 2**23
 
 
 def to_grey(pixels: Array) -> Array:
@@ -57,65 +58,55 @@ def _eight_bit(rgb: Array) -> Bytes:
 
 
 def as_measured(path: Path, data: LazyArray, axes: str) -> tuple[LazyArray, list[str]]:
-    """Return exported B-scans without false colour or a white frame, and notes on either."""
-    lead = len(axes) - 2
-    if data.dtype not in (np.uint8, np.uint16) or axes not in ("zx", "xz", "yzx", "yxz"):
+    """Return exported pictures without what was done or added for display, and notes on that.
+
+    En face, colour may be a stain's and white may be glass, so both are left as they are.
+    """
+    lead, bscan = len(axes) - 2, "z" in axes
+    if data.dtype not in (np.uint8, np.uint16) or axes[:lead] not in ("", "y"):
+        return data, []
+    if not bscan and data.shape[0] * data.shape[1] > _MAX_EXPORT_PIXELS:
         return data, []
 
     def page(number: int) -> Array:
         values = np.atleast_3d(data[number] if lead else data[...])[..., :3]
-        return values if axes.endswith("zx") else values.swapaxes(0, 1)
+        return values if axes.endswith("x") else values.swapaxes(0, 1)
 
     middle = page(data.shape[0] // 2)
-    frame = _white_frame(middle)
     coloured = true_colour(middle) is not None
+    if coloured and not bscan:
+        return data, []
+    frame = white_frame(middle) & bscan
     name = _colour_map(path, _eight_bit(middle)[~frame]) if coloured else None
-    framed = bool(frame.any()) and (name is not None or not coloured)
-    if not (name or framed):
+    if coloured and name is None:
+        return data, []
+    framed = bool(frame.any())
+
+    def unframed(values: Array) -> Array:
+        grey = to_grey(values) if name is None else _levels(_eight_bit(values), name)
+        return np.where(white_frame(values), 0, grey) if framed else grey
+
+    def drawn_over(grey: Array) -> Array:
+        return burnt_in(grey >> 8 if grey.dtype == np.uint16 else grey)
+
+    marked = bool(drawn_over(unframed(middle)).any())
+    if not (name or framed or marked):
         return data, []
 
     def measured(number: int) -> Array:
-        values = page(number)
-        grey = to_grey(values) if name is None else _levels(_eight_bit(values), name)
-        grey = np.where(_white_frame(values), 0, grey) if framed else grey
-        return grey if axes.endswith("zx") else grey.T
+        grey = unframed(page(number))
+        grey = np.where(drawn_over(grey), 0, grey) if marked else grey
+        return grey if axes.endswith("x") else grey.T
 
     notes = {
         f"{path.name} is in false colour ({name}), which was turned back into brightness.": name,
         f"{path.name} has a white frame, which was blanked as it is no tissue.": framed,
+        f"{path.name} has a colour bar or text, which was blanked as it is no tissue.": marked,
     }
     pages = Pages(
         data.shape[: len(axes)], np.dtype(np.uint8) if name else data.dtype, measured, lead
     )
     return pages, [note for note, holds in notes.items() if holds]
-
-
-def _white_frame(bscan: Array) -> Mask:
-    """Return the white that reaches in from a B-scan's top or bottom, as margins and wedges do."""
-    top = np.iinfo(bscan.dtype).max
-    white: Mask = bscan.min(axis=2) >= _WHITE * top
-    frame: Mask = np.zeros_like(white)
-    if min(white.shape) < 32 or max(white[0].mean(), white[-1].mean()) < 0.002:
-        return frame
-    from scipy import ndimage
-
-    # Bright speckle and saturated A-lines are narrower than this.
-    frame = ndimage.binary_opening(_from_both_ends(white), np.ones((1, 16), bool))
-    # A figure's margins have titles and ticks in them.
-    frame |= _from_both_ends(white.mean(axis=0) > 0.7)
-    frame |= _from_both_ends(white.mean(axis=1) > 0.7)[:, None]
-    if len(np.unique(bscan[~frame][::7])) < 8:
-        # A mask or a drawing.
-        return np.zeros_like(white)
-    if (bscan[frame & white] < top).any():
-        # JPEG smears the frame's edge.
-        frame = ndimage.binary_dilation(frame, iterations=2)
-    return frame
-
-
-def _from_both_ends(flags: Mask) -> Mask:
-    ends: Mask = np.logical_and.accumulate(flags) | np.logical_and.accumulate(flags[::-1])[::-1]
-    return ends
 
 
 def _table(name: str) -> Array:

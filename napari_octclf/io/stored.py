@@ -59,6 +59,8 @@ class StoredArray:
         The format calls any stack's third axis z, so ``said.axes`` may not name the depth.
     z_in_tissue
         The depth step has been divided by a refractive index: that of ``said``, or an unknown one.
+    open_ended
+        Nothing says how many slices there should be, so the first few read like a whole scan.
     """
 
     data: LazyArray
@@ -68,6 +70,7 @@ class StoredArray:
     notes: tuple[str, ...] = ()
     z_is_nominal: bool = False
     z_in_tissue: bool = False
+    open_ended: bool = False
 
 
 def spatial_shape(stored: StoredArray, axes: str | None = None) -> tuple[int, ...]:

@@ -2,14 +2,16 @@
 
 import json
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tifffile
 from PIL import Image
 
-from napari_octclf.core.scan import ScanDescription
+from napari_octclf.core.scan import ScanDescription, ScanKind
 from napari_octclf.methods.model import load_model, save_model
+from napari_octclf.study.cases import remove_scan
 from napari_octclf.study.study import Study
 from napari_octclf.workflows import predict, watch
 from napari_octclf.workflows.train import train
@@ -149,6 +151,61 @@ def test_a_watch_waits_for_whole_files_survives_bad_ones_and_resumes(model, stud
         ("P3", "late.png"),
     ]
     assert {f.scan_id for f in predict.stored_findings(study, model).scans} == {*state.scans}
+
+
+def test_a_removed_scan_stays_out_until_it_is_moved_to_its_patient(model, study, tmp_path):
+    model, folder = load_model(model), tmp_path / "in"
+    wrong = picture(folder / "P1/a.png", 1)
+    assert look(FolderWatch(study, folder, EN_FACE, Clock()), model)
+    with study.edit("Remove") as edit:
+        remove_scan(edit, study.state.scans[1])
+    wrong.touch()
+    assert not look(FolderWatch(study, folder, EN_FACE, Clock()), model)
+    assert not study.state.scans
+    wrong.parent.rename(folder / "P2")
+    assert look(FolderWatch(study, folder, EN_FACE, Clock()), model)["a.png"].patient == "P2"
+
+
+@pytest.mark.parametrize(
+    "name", ["filled.npy", "filled.tif", "appended.tif", "pages.tif", "slices"]
+)
+def test_a_writer_elsewhere_may_pause_without_its_part_being_added(
+    study, tmp_path, monkeypatch, name
+):
+    """Nothing holds the file open, and each part is a readable scan."""
+
+    def write(patient, count):
+        values = np.random.default_rng(patient).integers(1, 255, (12, 16, 20), np.uint8)
+        (path := tmp_path / f"in/P{patient}" / name).parent.mkdir(parents=True, exist_ok=True)
+        filled = values * (np.arange(12) < count)[:, None, None]
+        if name.startswith("filled"):
+            (np.save if name.endswith("npy") else tifffile.imwrite)(path, filled)
+        elif name == "slices":
+            path.mkdir(exist_ok=True)
+            for number, page in enumerate(values[:count]):
+                Image.fromarray(page).save(path / f"{number}.png")
+        else:
+            with tifffile.TiffWriter(path) as file:
+                for page in values[:count]:
+                    file.write(page, metadata=None if name == "pages.tif" else {})
+
+    def shapes_after(seconds):
+        for step in (0, seconds):
+            watching.clock.now += step
+            assert all(each.problem == predict.LOCKED for each in watching.look(model))
+        return [scan.shape[0] for scan in study.state.scans.values()]
+
+    model = SimpleNamespace(profile=SimpleNamespace(kind=ScanKind.VOLUME), map_key="")
+    monkeypatch.setattr(watch, "update_findings", lambda *_: predict.Findings())
+    write(1, 10)
+    watching = FolderWatch(study, tmp_path / "in", ScanDescription(axes="yzx"), Clock())
+    assert shapes_after(15) == []
+    write(1, 12)
+    assert shapes_after(25) == [12]
+    write(2, 10)
+    assert shapes_after(15) == [12]
+    write(2, 12)
+    assert shapes_after(5) == [12, 12], "a scan as long as the last is not kept waiting"
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])

@@ -4,13 +4,18 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
 from matplotlib import colormaps
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
+from scipy.ndimage import gaussian_filter
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.scan import describe
+from napari_octclf.io.burnt_in import burnt_in
 from napari_octclf.io.scans import read_scan
 from napari_octclf.io.slides import open_slide
+from napari_octclf.optics.prepared import PreparedScan
 
 RANDOM = np.random.default_rng(0)
 DEPTH = np.arange(96)[:, None]
@@ -81,6 +86,40 @@ def test_a_white_frame_is_no_tissue(tmp_path, octclf, name):
     octclf("maps", tmp_path / name, "--axes", "zx", "--out", tmp_path / "maps")
     surface = tifffile.imread(tmp_path / "maps/surface.tif").ravel()
     assert surface[20:-20] == pytest.approx(42, abs=2)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+@pytest.mark.parametrize("drawn", ["bar", "lying bar", "jet bar", "text"])
+def test_a_colour_bar_or_burnt_in_text_is_no_tissue(tmp_path, drawn, name):
+    clean = np.pad(np.tile(BSCAN, (1, 2)), ((30, 0), (0, 0)), "symmetric")
+    marked = np.pad(clean, ((0, 0), (0, 30)))
+    if drawn == "text":
+        image = Image.fromarray(marked)
+        ImageDraw.Draw(image).text((40, 12), "SMITH, Jane 12.03.1961", 255, font_size=14)
+        marked = np.array(image)
+        marked[34:37, 60:130] = 255
+    elif drawn == "lying bar":
+        marked[8:18, 40:200] = np.linspace(0, 255, 160)
+    else:
+        marked[10:116, 266:278] = np.linspace(255, 0, 106)[:, None]
+    if drawn == "jet bar":
+        marked, name = colormaps["jet"](marked, bytes=True)[..., :3], "a.png"
+    Image.fromarray(marked).save(tmp_path / name, quality=90)
+    scan = read_scan(tmp_path / name, ZX)
+    read = picture(tmp_path / name)
+    assert "colour bar or text" in scan.notes[-1]
+    assert max(read[:50].max(), read[:, 262:].max()) < 60
+    assert np.abs(read[55:, :256] - clean[55:].astype(int)).mean() < 4
+    assert PreparedScan(scan).surface()[0, 8:248] == pytest.approx(60, abs=2)
+
+
+@given(seed=st.integers(0, 999), grain=st.floats(0.5, 5), power=st.integers(1, 4))
+def test_no_texture_is_taken_for_text_or_a_colour_bar(seed, grain, power):
+    noise = gaussian_filter(np.random.default_rng(seed).normal(size=(160, 160)), (2 * grain, grain))
+    spots = (noise / noise.std() / 2).clip(0, 1) ** power
+    stripes = np.arange(160) // (1 + seed % 9) % 2 * (np.arange(160)[:, None] // 12 == 3)
+    fading = np.linspace(1, 0, 160)[:, None].repeat(160, axis=1)
+    assert not any(burnt_in((255 * each).astype("u1")).any() for each in (spots, stripes, fading))
 
 
 def test_a_saturated_surface_is_no_frame(tmp_path):

@@ -38,6 +38,8 @@ from napari_octclf.io.stored import (
 _PIXEL_TAGS = (0x7FE00010, 0x7FE00008, 0x7FE00009)
 # pydicom has no decoder of its own for these, and imagecodecs has.
 _OTHER_JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGExtended12Bit)
+# Frames at their usual step may be off the stack's true length by this share.
+_UNEVEN = 0.05
 _INTRAVASCULAR = "1.2.840.10008.5.1.4.1.1.14."
 _IN_TISSUE = (
     "DICOM gives depth in the tissue and not the refractive index that was used. Until an index "
@@ -339,6 +341,9 @@ def _in_order(
         places, in_mm = np.array(numbers if all(numbers) else range(count), float), False
     data, apart, notes = _by_place(path, data, places)
     step_mm = float(np.median(apart)) if in_mm and apart.size else stated
+    if apart.size and abs(apart.mean() / np.median(apart) - 1) > _UNEVEN:
+        note = f"{path.name} has B-scans missing or unevenly spaced, so their spacing is unknown."
+        return StoredArray(data, steps, notes=(*notes, note))
     thickness = first.get("PixelMeasuresSequence", "SliceThickness")
     if not step_mm and thickness and first.file.get("OphthalmicVolumetricPropertiesFlag") != "NO":
         step_mm = thickness
@@ -360,10 +365,7 @@ def _by_place(
     if len(groups) < len(places):
         notes.append(f"{path.name} repeats B-scans at {len(groups)} places. Repeats were averaged.")
     if apart.size and np.ptp(apart) > 0.5 * np.median(apart):
-        notes.append(
-            f"{path.name} has a gap: its B-scans are unevenly spaced. They were joined at their "
-            "usual step, so distances across a gap are wrong."
-        )
+        notes.append(f"{path.name} has a gap between its B-scans, which was closed up.")
     if len(groups) < len(places) or (order != np.arange(len(places))).any():
         data = averaged(data, [group.tolist() for group in groups])
     return data, apart, tuple(notes)

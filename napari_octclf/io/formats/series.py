@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
     if len(dicom) > len(files) / 2:
         from napari_octclf.io.formats.dicom import read_series
 
-        return read_series(path, dicom, wanted)
+        return replace(read_series(path, dicom, wanted), open_ended=True)
     if files and format_of(files[0]) == "tiff" and len(files_of(files[0])) >= len(files) > 1:
         # The files of one OME-TIFF, any of which names the others.
         return open_stored(files[0], wanted)
@@ -72,6 +73,7 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
         colour=len(first.data.shape) > 2,
         notes=tuple(notes),
         z_in_tissue=first.z_in_tissue,
+        open_ended=True,
     )
 
 

@@ -49,7 +49,7 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
         data, part = one_of(path, stored.data, extra, part)
         said = ScanDescription(array=" ".join(filter(None, (name, part))) or None)
         axes = "".join(axis for at, axis in enumerate(axes) if at not in extra)
-        stored = replace(stored, data=data, said=said)
+        stored = replace(stored, data=data, said=said, open_ended=axes.startswith("I"))
         stored = with_metadata(path, tiff, number, stored, axes, wanted.axes)
         if axes in ("YX", "YXS") and (turn := orientation(series.keyframe)) != 1:
             values, notes = turned(path, data[...], turn)
