@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.long_paths import allow_long_paths
 
 if TYPE_CHECKING:
     from napari_octclf.api import (
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
         train,
         validate,
     )
+
+allow_long_paths()
 
 __version__ = "0.2.0"
 __all__ = [

@@ -1,7 +1,5 @@
 """Errors whose message is written for the user: the cause first, then the next step."""
 
-import sys
-
 
 class OctclfError(Exception):
     """A failure that the user can act on. Both faces show the message and no traceback."""
@@ -30,7 +28,4 @@ def remedy_for(error: OSError) -> str | None:
     """Return the next step for the refusals that Windows words obscurely."""
     if isinstance(error, PermissionError):
         return "If it is open in another program, close it there. Or choose another folder."
-    # Unless an administrator lifts the limit, Windows refuses a folder's path from this length.
-    if sys.platform == "win32" and len(str(error.filename)) >= 248:
-        return "The path is too long for Windows. Choose a folder with a shorter one."
     return None
