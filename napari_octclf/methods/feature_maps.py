@@ -98,6 +98,9 @@ class FeatureMap:
         How the scan was made, for a model to hold against its training scans.
     cells
         The pixel method's (row, column, channel) picture.
+    mirrored
+        Whether the scan is a B-scan stored upside down. The grid is upright all the same, so
+        ``tops`` count from the scan's last row.
     """
 
     pipeline: Pipeline
@@ -110,6 +113,7 @@ class FeatureMap:
     calibrated: bool = False
     acquisition: Acquisition = field(default_factory=Acquisition)
     cells: Array | None = None
+    mirrored: bool = False
     windows: Callable[[Progress], Iterator[Band]] = field(default=lambda _: iter(()))
 
     @property
@@ -118,6 +122,7 @@ class FeatureMap:
 
     def at_centres(self, values: Array) -> Array:
         """Return a map of the scan's pixels at the middle of each window or cell."""
+        values = values[::-1] if self.mirrored else values
         rows, columns = (
             np.clip(starts + side / 2, 0, length - 1).astype(int)
             for starts, side, length in zip(
@@ -137,7 +142,7 @@ class FeatureMap:
         columns = (
             np.clip([self.lefts, self.lefts + self.size[1]], 0, mask.shape[1]).round().astype(int)
         )
-        return box_sums(mask, *rows, *columns)
+        return box_sums(mask[::-1] if self.mirrored else mask, *rows, *columns)
 
     def bands(self, progress: Progress = SILENT) -> Iterator[Band]:
         """Yield the features of all tissue, from the top down."""
@@ -183,7 +188,7 @@ class FeatureMap:
         return cls(pipeline, **kept, cells=cells, windows=lambda _: iter(bands))
 
 
-_KEPT = ("tissue", "grey", "tops", "lefts", "size", "channels", "calibrated")
+_KEPT = ("tissue", "grey", "tops", "lefts", "size", "channels", "calibrated", "mirrored")
 
 
 def cell_bands(
@@ -218,6 +223,7 @@ def describe_scan(
     barred = np.zeros_like(tissue)
     if excluded is not None:
         barred = rasterise(excluded, (slice(0, tissue.shape[0]), slice(0, tissue.shape[1])))
+        barred = viewed.upright(barred)
     if isinstance(filters := pipeline.method.extractor, Filters):
         return _cell_map(viewed, filters, tissue, barred, progress.part(0.6, 1))
     lay = _bscan_map if pipeline.samples_bscans else _window_map
@@ -238,7 +244,7 @@ def _laid(viewed: ViewedScan, tissue: Mask, tops: Array, lefts: Array, size: Arr
     down = 1 if viewed.pipeline.samples_bscans else strides[0]
     return FeatureMap(
         pipeline=viewed.pipeline,
-        tissue=tissue,
+        tissue=viewed.upright(tissue),
         grey=grey,
         tops=np.asarray(tops * down, float),
         lefts=np.asarray(lefts * strides[1], float),
@@ -246,6 +252,7 @@ def _laid(viewed: ViewedScan, tissue: Mask, tops: Array, lefts: Array, size: Arr
         channels=shown.data.shape[2],
         calibrated=shown.calibrated,
         acquisition=prepared.acquisition(),
+        mirrored=prepared.volume.mirrored,
     )
 
 

@@ -165,8 +165,9 @@ def sweep(
     """Judge a whole scan, and yield the same ``Sweep`` each time that more of it is filled."""
     dense = member.pipeline.dense
     blur = _BLUR[member.pipeline.plane] * dense
+    down = _tents(features.tops, features.size[0], features.tissue.shape[0], blur)
     result = Sweep(
-        _tents(features.tops, features.size[0], features.tissue.shape[0], blur),
+        down[::-1] if features.mirrored else down,
         _tents(features.lefts, features.size[1], features.tissue.shape[1], blur),
         np.zeros((n_classes + 3, *features.shape), np.float32),
     )
@@ -176,8 +177,8 @@ def sweep(
     if member.familiar and dense:
         _withhold_patches(result.votes)
     elif member.familiar:
-        down = 0 if member.pipeline.samples_bscans else reach(features.tops, features.size[0])
-        _settle(np.moveaxis(result.votes, 0, 2), (down, reach(features.lefts, features.size[1])))
+        rows = 0 if member.pipeline.samples_bscans else reach(features.tops, features.size[0])
+        _settle(np.moveaxis(result.votes, 0, 2), (rows, reach(features.lefts, features.size[1])))
     yield result
 
 

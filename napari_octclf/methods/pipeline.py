@@ -100,7 +100,8 @@ class ViewedScan:
     """A pipeline at work on one scan.
 
     ``rows`` and ``columns`` are the scan's pixels that make up the model's grid. Boxes and masks
-    here are on that grid. In a volume's B-scan, a row is a depth below the surface.
+    here are on that grid. In a volume's B-scan, a row is a depth below the surface. In a B-scan
+    that is stored upside down, rows count from its last, so that every picture is upright.
     """
 
     pipeline: Pipeline
@@ -113,6 +114,10 @@ class ViewedScan:
     def whole(self) -> Box:
         return slice(0, len(self.rows)), slice(0, len(self.columns))
 
+    def upright(self, array: Array) -> Array:
+        """Turn an array of the scan's pixels the way up that pictures are, or back again."""
+        return array[::-1] if self.prepared.volume.mirrored else array
+
     def pick(self, array: Array, box: Box, origin: tuple[int, int] = (0, 0)) -> Array:
         """Take a box of the grid from an array of the scan's pixels that starts at ``origin``."""
         rows, columns = self.rows[box[0]] - origin[0], self.columns[box[1]] - origin[1]
@@ -123,7 +128,7 @@ class ViewedScan:
     def tissue(self, bscan: int | None = None, progress: Progress = SILENT) -> Mask:
         """Return the tissue in the plane that is read, in the scan's pixels."""
         if self.prepared.scan.kind is not ScanKind.VOLUME:
-            return self.prepared.image_tissue()
+            return self.upright(self.prepared.image_tissue())
         tissue = self.prepared.tissue(progress)
         if bscan is None:
             return tissue
@@ -162,7 +167,7 @@ class ViewedScan:
     def _data(self, box: Box, bscan: int | None, depth_stride: float, progress: Progress) -> Array:
         view = self.pipeline.method.view
         if self.prepared.scan.kind is not ScanKind.VOLUME:
-            image = self.pick(view.of_image(self.prepared, progress), box)
+            image = self.pick(self.upright(view.of_image(self.prepared, progress)), box)
             if image.shape[2] == 3 and not self.pipeline.profile.colour:
                 return (image @ _LUMA).round().astype(np.uint8)[..., None]
             return image

@@ -84,6 +84,8 @@ def _table(features: FeatureMap, band: Band, chosen: Ints, label: int) -> Array:
     table["features"], table["pixels"] = band.features[chosen], band.pixels[chosen]
     table["x"] = features.lefts[band.columns[chosen]] + features.size[1] // 2
     table["y"] = features.tops[band.rows[chosen]] + features.size[0] // 2
+    if features.mirrored:
+        table["y"] = len(features.tissue) - 1 - table["y"]
     table["label"] = label
     table["channels"], table["calibrated"] = features.channels, features.calibrated
     return table

@@ -61,7 +61,9 @@ def _channels(features: FeatureMap, image: AlignedImage) -> Array:
     planes = np.moveaxis(Filters().cells(Picture(grey, features.tissue), (1, 1)), 2, 0)
     side = np.maximum(features.size.round(), 1).astype(int)
     values = np.dstack([features.at_centres(ndimage.uniform_filter(each, side)) for each in planes])
-    grid = np.meshgrid(features.lefts + features.size[1] / 2, features.tops + features.size[0] / 2)
+    down = features.tops + features.size[0] / 2
+    down = rows - down if features.mirrored else down
+    grid = np.meshgrid(features.lefts + features.size[1] / 2, down)
     places = image.transform.to_slide(np.reshape(grid, (2, -1)).T - 0.5)
     inside = ((places >= 0) & (places < slide.shape[::-1])).all(axis=1).reshape(features.shape)
     # What lies off the image is laid white, and shows in the cells along its edge.

@@ -430,7 +430,7 @@ def depth_resolved(model: BeerModel, y: int) -> Floats:
     result = np.full((depth, len(starts)), np.nan, np.float32)
     x, z = np.nonzero(inside & (samples < depth) & np.isfinite(flat))
     result[starts[x] + z, x] = flat[x, z]
-    return result
+    return result[::-1] if model.volume.mirrored else result
 
 
 def _across(values: Floats, valid: Mask) -> Floats:

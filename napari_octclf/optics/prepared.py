@@ -48,7 +48,7 @@ from napari_octclf.optics.volume import (
 )
 
 # Raise it whenever a map's values change, so that stored ones are not reused.
-REVISION = 17
+REVISION = 18
 # Where the depth spacing is unknown, a depth in µm is read at this many µm to a sample.
 NOMINAL_STEP_UM = 5.0
 DOUBTFUL_SHARE = 0.05
@@ -150,15 +150,15 @@ class PreparedScan:
         self, depth_um: float = _MULTILAYER.depth_um, progress: Progress = SILENT
     ) -> tuple[str, ...]:
         """Return what the user should know once the surface and the tissue have been found."""
-        mask, surface = self.tissue(progress), self.surface(progress)
+        mask, surface = self.tissue(progress), self._depths(progress)
         if not mask.any():
             return ("No tissue was found. Check the scan's axes, or paint the tissue in.",)
         if self.scan.has_surface and not np.any(surface):
             return ("No surface was found, so depths count from the scan's first sample.",)
         notes = []
         if self.volume.upside_down:
-            remedy = "so it was turned over" if self.volume.turned else "so its maps are not valid"
-            notes.append(f"The scan is stored upside down, {remedy}.")
+            remedy = "turned over" if self.volume.turned else "read from the bottom up"
+            notes.append(f"The scan is stored upside down, so it was {remedy}.")
         short = np.mean(self._starts()[mask] + self.depth_px(depth_um) > self.scan.shape[2])
         if short >= 0.05:
             notes.append(
@@ -230,7 +230,7 @@ class PreparedScan:
             measured = measure_acquisition(volume, self._grey_of_codes, starts, mask, found & ~mask)
             return measured.packed()
 
-        if not self.scan.has_surface or self.literal or not np.any(self.surface(progress)):
+        if not self.scan.has_surface or self.literal or not np.any(self._depths(progress)):
             return Acquisition()
         values = self._remember(compute, progress, "acquisition", self.corrections, self._matched)
         return Acquisition.unpacked(values)
@@ -260,6 +260,10 @@ class PreparedScan:
 
     def surface(self, progress: Progress = SILENT) -> Floats:
         """Return the (y, x) index along z of the surface: NaN in a gap, 0 in a scan without."""
+        return self.volume.as_shown(self._depths(progress))
+
+    def _depths(self, progress: Progress) -> Floats:
+        """Return the surface as the volume is read, which is always the right way up."""
         if not self.scan.has_surface:
             return np.zeros(self.scan.shape[:2], np.float32)
 
@@ -323,7 +327,7 @@ class PreparedScan:
     def doubtful(self, progress: Progress = SILENT) -> Mask:
         """Return the (y, x) places where the surface may be wrong and nobody has corrected it."""
         detected = self._mended(progress)
-        return np.asarray(detected["doubtful"] & (self.surface(progress) == detected["depth"]))
+        return np.asarray(detected["doubtful"] & (self._depths(progress) == detected["depth"]))
 
     def dropped(self, progress: Progress = SILENT) -> Mask:
         """Return which B-scans were lost, and are read from their neighbours."""
@@ -349,7 +353,7 @@ class PreparedScan:
     def _starts(self, progress: Progress = SILENT) -> Ints:
         key = ("starts", self.corrections.surface)
         return self._remember(
-            lambda: first_samples(self.surface(progress)), progress, *key, stored=False
+            lambda: first_samples(self._depths(progress)), progress, *key, stored=False
         )
 
     def tissue(self, progress: Progress = SILENT) -> Mask:
@@ -371,9 +375,10 @@ class PreparedScan:
         return self._remember(compute, progress, "painted", self.corrections, stored=False)
 
     def _find_tissue(self, progress: Progress) -> Mask:
-        surface, depth = self.surface(progress.part(0, 0.8)), self.depth_px(tissue.MASK_DEPTH_UM)
+        surface, depth = self._depths(progress.part(0, 0.8)), self.depth_px(tissue.MASK_DEPTH_UM)
         volume, starts = self.repaired(progress.quiet()), self._clear_starts(progress)
-        return tissue.find_tissue(volume, surface, starts, depth, progress.part(0.8, 1))
+        found = tissue.find_tissue(volume, surface, starts, depth, progress.part(0.8, 1))
+        return found[::-1].copy() if volume.mirrored else found
 
     def image(self) -> Bytes:
         """Return a single image as (rows, columns, 1 or 3), on the fixed grey scale."""

@@ -189,8 +189,6 @@ class Acquisition(Record):
         has its part in these, so they can show only a gross change.
     relief_um
         How far the surface rises and falls, without its highest and lowest tenth.
-    upside_down
-        1 for a single B-scan that is, and else 0. A volume is turned over.
     """
 
     floor: float | None = None
@@ -213,7 +211,6 @@ class Acquisition(Record):
     relief_um: float | None = None
     step_z_um: float | None = None
     step_x_um: float | None = None
-    upside_down: float | None = None
 
     def packed(self) -> Floats:
         """Return the measures as an array, for a cache."""
@@ -231,11 +228,7 @@ def measure_acquisition(
     """Measure a scan on a few of its B-scans, given where tissue and clear material begin."""
     levels = volume.levels
     step_um = depth_step_um(volume.scan.description)
-    found: dict[str, float | None] = {
-        "step_z_um": step_um,
-        "step_x_um": volume.scan.spacing.x,
-        "upside_down": float(volume.upside_down and not volume.turned),
-    }
+    found: dict[str, float | None] = {"step_z_um": step_um, "step_x_um": volume.scan.spacing.x}
     floor = levels.noise.through(grey).mean if levels.noise else None
     if levels.noise:
         noise = levels.noise.through(grey)
@@ -424,8 +417,6 @@ class AcquisitionRange(Record):
     def differences(self, scan: Acquisition) -> list[str]:
         """Say in what a scan was made unlike the training scans."""
         found = []
-        if self.beyond(scan, "upside_down"):
-            return ["it is stored the other way up"]
         if self.beyond(scan, "level_step", margin=self.usual.speckle or 0) > 0:
             return ["it was saved with far fewer grey levels"]
         if self.beyond(scan, "saturation", margin=0.08) > 0:

@@ -97,7 +97,8 @@ def corrected_surface(
     filled = first_samples(detected)
     target = np.full(detected.shape, np.nan, np.float32)
     distance = np.full(detected.shape, np.inf, np.float32)
-    for y, xs, zs in _strokes(points, volume.shape, 2 * reach):
+    for y, xs, clicked in _strokes(points, volume.shape, 2 * reach):
+        zs = volume.as_shown(clicked)
         left, right = max(int(xs[0]) - reach, 0), int(xs[-1]) + reach + 1
         box = np.s_[max(y - reach, 0) : y + reach + 1, left:right]
         rows, x = np.arange(count)[box[0], None], np.arange(width)[box[1]]

@@ -91,13 +91,22 @@ class CodedVolume:
 
     @property
     def upside_down(self) -> bool:
-        """Whether the file's first samples are the deepest."""
+        """Whether the file's first samples are the deepest, so that z is read backwards."""
         return self._measured[1]
 
     @property
     def turned(self) -> bool:
-        """Whether z is read backwards. A single B-scan is not, since outlines lie on its pixels."""
+        """Whether it is shown turned over too. A single B-scan is not: outlines lie on it."""
         return self.scan.kind is ScanKind.VOLUME and self.upside_down
+
+    @property
+    def mirrored(self) -> bool:
+        """Whether it is shown as stored, and so the other way up from how it is read."""
+        return self.scan.kind is ScanKind.BSCAN and self.upside_down
+
+    def as_shown(self, depths: Floats) -> Floats:
+        """Carry indices along z from how the scan is read to how it is shown, or back."""
+        return self.shape[2] - 1 - depths if self.mirrored else depths
 
     @cached_property
     def sample(self) -> Bytes:
@@ -106,7 +115,7 @@ class CodedVolume:
 
     def values(self, rows: slice, columns: slice = ALL, depths: slice = ALL) -> Array:
         """Return a box of the file's own values, the right way up and in their own memory order."""
-        if not self.turned:
+        if not self.upside_down:
             return np.asarray(self.scan.data[rows, columns, depths])
         first, last, _ = depths.indices(self.shape[2])
         backwards = slice(self.shape[2] - last, self.shape[2] - first)
@@ -175,7 +184,7 @@ class CodedVolume:
         if not isinstance(data, np.ndarray):
             runs = self.gather(lambda rows: self.flattened(rows, depths[rows], 1), progress, "")
             return runs[..., 0]
-        stored = data[..., ::-1] if self.turned else data
+        stored = data[..., ::-1] if self.upside_down else data
 
         def pick(rows: slice) -> Bytes:
             y, x = np.ogrid[rows, : self.shape[1]]

@@ -81,7 +81,7 @@ class SeenWindow:
     @property
     def shape(self) -> tuple[int, int]:
         rows, columns = self.box
-        return (rows.stop - rows.start, columns.stop - columns.start)
+        return (abs(rows.stop - rows.start), columns.stop - columns.start)
 
 
 def tiles(
@@ -96,12 +96,13 @@ def tiles(
     tissue = reading.tissue(None, progress.quiet())
     mask = reading.pick(tissue, reading.whole)
     lattice = cover_plane(mask, member.window, steps=1)
-    size = np.array(lattice.size)
+    size, mirrored = np.array(lattice.size), reading.prepared.volume.mirrored
     if point is None:
         rows, columns = np.nonzero(lattice.pixels >= LEAST_COVER * size.prod())
         corners = np.column_stack([lattice.tops[rows], lattice.lefts[columns]])
     else:
-        corner = np.divide(point[::-1], reading.strides) - size / 2
+        row = len(tissue) - 1 - point[1] if mirrored else point[1]
+        corner = np.divide((row, point[0]), reading.strides) - size / 2
         corners = np.clip(corner, 0, mask.shape - size).astype(int)[None]
     boxes = [box for start in corners if mask[box := _box(start, start + size)].sum() >= MIN_PIXELS]
     if not boxes:
@@ -114,6 +115,8 @@ def tiles(
         picture = reading.picture(box, mask[box], None, step.quiet())
         start, stop = np.array([[span.start, span.stop] for span in box]).T * reading.strides
         covered = _box(start.round(), np.minimum(stop.round(), tissue.shape))
+        if mirrored:
+            covered = slice(-1 - covered[0].start, -1 - covered[0].stop, -1), covered[1]
         yield (
             SeenWindow(replace(picture, visible=np.ones_like(picture.mask)), window, covered),
             step,

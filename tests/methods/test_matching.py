@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from benchmarks.phantoms import as_scan, exported, mean_signal, speckled_db, tilted
-from napari_octclf.core.scan import ScanKind, Spacing
+from napari_octclf.core.scan import ScanKind, Spacing, SystemOptics
 from napari_octclf.methods.pipeline import Pipeline
 from napari_octclf.methods.presets import recipe_named
 from napari_octclf.methods.profile import ScanProfile
 from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.optics.quality import AcquisitionRange
+from napari_octclf.optics.system import stated_rolloff
 
 SIGNAL = mean_signal(tilted(24, 128, top=60), 192, 3.0)
 EDGES = np.array([0, 20, 60])
@@ -55,6 +56,31 @@ def test_a_little_more_noise_leaves_the_tissue_at_its_level():
     assert not matched.not_judged
     assert "+3 dB" in matched.notes[0]
     np.testing.assert_allclose(levels(matched.prepared), levels(training[0]), atol=1.5)
+
+
+def slab(mu, seed, optics=None):
+    signal = mean_signal(tilted(24, 128, top=60), 192, mu, optics=optics)
+    return PreparedScan(as_scan(speckled_db(signal, seed)))
+
+
+@pytest.mark.parametrize(
+    ("mu", "optics", "words"),
+    [
+        (5.6, None, ""),
+        (2.0, None, ""),
+        (4.5, SystemOptics(rolloff=stated_rolloff(20)), "fades faster"),
+        (4.5, SystemOptics(focus_um=380, rayleigh_um=30), "focus or roll-off"),
+    ],
+)
+def test_without_paraffin_another_focus_is_told_from_a_tumour_that_fills_the_field(
+    mu, optics, words
+):
+    with_tumour = np.where(np.arange(128) < 40, 1.8, 4.5)
+    training = [slab(each, seed) for seed, each in enumerate((4.0, with_tumour, 5.0))]
+    trained = AcquisitionRange.of([each.acquisition() for each in training])
+    assert trained.low.clear_fall is None
+    why = profile(literal=False, scaled=True).match(slab(mu, 9, optics), trained).not_judged
+    assert words in why if words else not why
 
 
 def test_a_stored_profile_that_does_not_say_reads_literally_and_advises_training_again():

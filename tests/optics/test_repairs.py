@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 
 from benchmarks.invariance import stripe_ratio
 from benchmarks.phantoms import INDEX, as_scan, exported, mean_signal, speckled_db, tilted
+from napari_octclf.core.geometry import Corrections, SurfacePoint
 from napari_octclf.core.scan import ScanDescription
 from napari_octclf.features.bscan_texture import depth_slope
 from napari_octclf.io.scans import read_scan
+from napari_octclf.optics.attenuation import depth_resolved
 from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.optics.volume import runs_from
 from napari_octclf.workflows.maps import check_quality, compute_maps
@@ -165,7 +167,22 @@ def test_a_volume_stored_upside_down_is_turned_over_and_says_so():
     np.testing.assert_array_equal(turned.arrays["attenuation"], upright.arrays["attenuation"])
     assert "upside down" in turned.notes[0]
     assert not upright.notes
-    assert "upside down" in PreparedScan(as_scan(DB[:1, :, ::-1])).findings()[0]
+
+
+def test_a_bscan_stored_upside_down_has_the_same_maps_on_its_own_pixels():
+    upright, stored = (PreparedScan(as_scan(db)) for db in (DB[:1], DB[:1, :, ::-1]))
+    wanted, found = compute_maps(upright), compute_maps(stored)
+    wanted.arrays["surface"] = 191 - wanted.arrays["surface"]
+    np.testing.assert_equal(found.arrays, wanted.arrays)
+    assert "upside down" in found.notes[0]
+    for read in (
+        PreparedScan.image,
+        PreparedScan.image_tissue,
+        lambda each: depth_resolved(each.beer_model(), 0),
+    ):
+        np.testing.assert_array_equal(read(stored)[::-1], read(upright))
+    click = Corrections(surface=(SurfacePoint(y=0, x=60, z=130),))
+    assert stored.with_corrections(click).surface()[0, 60] == 130
 
 
 def test_the_quality_checks_name_each_fault():

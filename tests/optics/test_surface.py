@@ -68,6 +68,26 @@ def test_a_coverslip_that_touches_the_tissue_leaves_the_surface_and_the_levels(g
     np.testing.assert_allclose(*layers, atol=2)
 
 
+def test_the_surface_dips_into_a_small_gap_beneath_a_coverslip():
+    x, level = np.arange(160), np.full((1, 160), 60.0)
+    truth = level + np.clip(14 - 0.8 * np.abs(x - 80), 0, 10).round()
+    # Real glass has a skirt, which lifts the gap above the noise.
+    above = level[..., None] - np.arange(DEPTH)
+    signal = (
+        mean_signal(truth, DEPTH) + np.where((above > 0) & (above < 7), 3e3, 0) + 1.5 * (above < 7)
+    )
+    assert share_right(found(signal)[:, 72:88], truth[:, 72:88], 2) > 0.9
+
+
+def test_a_flank_that_moves_sideways_between_bscans_is_kept_to():
+    moves = np.tile([0, 7, 3, 8], 3)[:, None]
+    truth = 30 + 2.0 * (np.arange(160) + moves - 70).clip(0)
+    signal = mean_signal(truth, 320, snr_db=12) + 3e3 * (
+        np.abs(np.arange(320) - truth[..., None] - 2) < 3
+    )
+    assert share_right(found(signal), truth, 4) > 0.95
+
+
 def test_a_brighter_layer_beneath_is_not_the_surface():
     signal = mean_signal(TRUTH, DEPTH, 3, snr_db=22) + mean_signal(TRUTH + 40, DEPTH)
     assert share_right(found(signal), TRUTH) > 0.95

@@ -255,7 +255,8 @@ def _beer(
     model = prepared.beer_model(settings, progress)
     line = beer_line(model, y, x)
     layer = prepared.epithelium(progress)[y] if settings.epithelium else 0 * model.starts[y]
-    lines = depth_line(np.where((layer > 0) & model.tissue[y], model.starts[y] + layer, np.nan))
+    boundary = np.where((layer > 0) & model.tissue[y], model.starts[y] + layer, np.nan)
+    lines = depth_line(prepared.volume.as_shown(boundary))
     caption = line.left_out or f"Scattering {line.mu_per_mm:.1f} mm⁻¹"
     return _Plot(caption, beer_chart(line), (Mark(lines, "#ff5c5c", width=1),), y)
 
