@@ -183,6 +183,13 @@ def next_specimen(folder):
     alone(_next, study.folder)
 
 
+def painting(study, model, runner):
+    shutil.rmtree(study.folder / "cache", ignore_errors=True)
+    begun = time.perf_counter()
+    assert not any(each.not_judged for each in predict_study(study, model, runner=runner).scans)
+    return time.perf_counter() - begun
+
+
 def dask(folder):
     """Paint eight scans on one worker and then on two, each held to a core of its own."""
     from distributed import Client, LocalCluster
@@ -194,7 +201,7 @@ def dask(folder):
         Client(cluster) as client,
     ):
         add_volumes(study, [volume(folder, 512, number) for number in range(8)])
-        runner, warm_up = Runner(cluster.scheduler_address), volume(folder, 256)
+        runner = Runner(cluster.scheduler_address)
         command = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address]
         command += ["--nthreads=1", "--no-nanny", "--no-dashboard", "--host=127.0.0.1"]
         try:
@@ -202,14 +209,8 @@ def dask(folder):
                 pinned = ["taskset", "-c", str(core), *command]
                 workers.append(subprocess.Popen(pinned, stderr=subprocess.DEVNULL))
                 client.wait_for_workers(len(workers), timeout=60)
-                for worker in client.nthreads():
-                    work = partial(predict_file, model, warm_up, DESCRIBED)
-                    client.submit(work, workers=[worker], pure=False).result()
-                shutil.rmtree(study.folder / "cache", ignore_errors=True)
-                begun = time.perf_counter()
-                findings = predict_study(study, model, runner=runner)
-                times.append(time.perf_counter() - begun)
-                assert not any(each.not_judged for each in findings.scans)
+                # The first run loads the program on the new worker.
+                times.append(min(painting(study, model, runner) for _ in range(3)))
         finally:
             for worker in workers:
                 worker.terminate()

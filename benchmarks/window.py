@@ -24,7 +24,7 @@ from napari_octclf.core.scan import Plane
 from napari_octclf.gui.explore.page import FeaturePage
 from napari_octclf.gui.host import favour_the_window, open_window
 from napari_octclf.gui.panes.pane import PICTURE
-from napari_octclf.gui.review.display import ViewBar
+from napari_octclf.gui.review.navigation import ViewBar
 from napari_octclf.gui.study import opening
 from napari_octclf.gui.study.worklist import Worklist
 from napari_octclf.gui.train.step import TrainStep

@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from napari_octclf.core.errors import OctclfError
@@ -27,7 +28,7 @@ Work = Callable[[S, T, Progress], R]
 _CONNECT_S = 10
 # Long enough for a worker to be restarted.
 _NO_WORKERS_S = 20
-_POLL_S = 0.1
+_POLL_S = 0.3
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def _on_cluster(
     message: str,
 ) -> Generator[tuple[int, R], None, None]:
     from cloudpickle import dumps
-    from distributed import Client, as_completed
+    from distributed import Client
 
     try:
         client = Client(address, timeout=_CONNECT_S, set_as_default=False)
@@ -136,24 +137,34 @@ def _on_cluster(
     with client:
         # Submitted and not scattered, so that the scheduler can supply it again if a worker dies.
         common = client.submit(partial(_unpack, dumps(shared)), key=f"shared-{job}")
-        futures = [
-            client.submit(
-                partial(_remote, index, dumps((work, item))), common, key=f"piece-{job}-{index}"
-            )
-            for index, item in enumerate(items)
-        ]
-        pending, count = as_completed(futures, loop=client.loop), 0
-        staffed_at = time.monotonic()
-        while count < len(items):
-            if client.nthreads():
-                staffed_at = time.monotonic()
-            elif time.monotonic() - staffed_at > _NO_WORKERS_S:
-                raise OctclfError(
-                    f"The Dask cluster at {address} has no workers. Start some with 'dask worker "
-                    f"{address}', or leave out --scheduler to work on this computer."
+        places = [worker for worker, threads in client.nthreads().items() for _ in range(threads)]
+        futures, finished = [], SimpleQueue[Any]()
+        for index, item in enumerate(items):
+            # Dask would queue a few pieces behind each other on the worker that holds ``common``.
+            place = [places[index % len(places)]] if index < 2 * len(places) else None
+            futures.append(
+                client.submit(
+                    partial(_remote, index, dumps((work, item))),
+                    common,
+                    key=f"piece-{job}-{index}",
+                    workers=place,
+                    allow_other_workers=bool(place),
                 )
+            )
+            futures[-1].add_done_callback(finished.put)
+        count, staffed_at = 0, time.monotonic()
+        while count < len(items):
             progress.report(count / len(items), message)
-            for future in pending.next_batch(block=False):
-                count += 1
+            try:
+                future = finished.get(timeout=_POLL_S)
+            except Empty:
+                if client.nthreads():
+                    staffed_at = time.monotonic()
+                elif time.monotonic() - staffed_at > _NO_WORKERS_S:
+                    raise OctclfError(
+                        f"The Dask cluster at {address} has no workers. Start some with 'dask "
+                        f"worker {address}', or leave out --scheduler to work on this computer."
+                    ) from None
+            else:
+                count, staffed_at = count + 1, time.monotonic()
                 yield future.result()
-            progress.stop.wait(_POLL_S)

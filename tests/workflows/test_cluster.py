@@ -50,6 +50,10 @@ def test_a_package_that_the_workers_lack_is_named(cluster, tmp_path, monkeypatch
         cluster.map(lambda *_: 0, __import__("only_here").Part(), range(2))
 
 
+def test_two_pieces_go_to_two_workers(cluster):
+    assert len(set(cluster.map(lambda *_: os.getpid(), None, range(2)))) == 2
+
+
 def test_a_killed_worker_loses_nothing(cluster, tmp_path):
     def work(shared, item, _):
         if item == 5 and not Path(shared["mark"]).exists():

@@ -26,7 +26,9 @@ from napari_octclf.gui import dialogs
 from napari_octclf.gui.layout import STEPS
 from napari_octclf.gui.panes.canvas import length_text
 from napari_octclf.gui.panes.pane import PICTURE, Ruler
-from napari_octclf.gui.review.display import LinkedCursor, ScanBeside, ScanDisplay, ViewBar
+from napari_octclf.gui.review.beside import ScanBeside
+from napari_octclf.gui.review.display import ScanDisplay
+from napari_octclf.gui.review.navigation import LinkedCursor, ViewBar
 from napari_octclf.gui.review.views import TITLE, VIEWS, VolumePage
 from napari_octclf.gui.session import Appearance, Selection, Value
 from napari_octclf.gui.widgets import button, label, row, set_lines, stack

@@ -12,7 +12,7 @@ from benchmarks.phantoms import as_scan, exported, mean_signal, speckled_db, til
 from napari_octclf.core.scan import Plane, SystemOptics
 from napari_octclf.gui.optics.scattering import OpticsDialog, ProfilePanel
 from napari_octclf.gui.panes.pane import PICTURE
-from napari_octclf.gui.review.display import ViewBar
+from napari_octclf.gui.review.navigation import ViewBar
 from napari_octclf.optics.system import mirror_db, stated_rolloff
 from napari_octclf.study.records import Region
 

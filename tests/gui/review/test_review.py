@@ -8,8 +8,9 @@ from qtpy.QtCore import Qt
 from napari_octclf.core.scan import Spacing
 from napari_octclf.gui.panes.marks import ColourBar, scale_bar
 from napari_octclf.gui.panes.pane import PICTURE
-from napari_octclf.gui.review.display import ScanBeside, ViewBar
+from napari_octclf.gui.review.beside import ScanBeside
 from napari_octclf.gui.review.install import ReviewPanel
+from napari_octclf.gui.review.navigation import ViewBar
 from napari_octclf.optics.prepared import PreparedScan
 
 
