@@ -58,7 +58,7 @@ if TYPE_CHECKING:
 # Areas past this many are listed without close-ups.
 _PICTURED = 12
 _OVERVIEW_PX, _CLOSE_UP_PX, _BSCAN_PX, _SLIDE_PX = 290, 104, 220, 400
-_OPACITY = 0.4
+_OPACITY = 0.55
 _CUT_COLOUR = "#00e5ff"
 
 
@@ -98,6 +98,9 @@ def specimen_report(
     scan = state.scans[scan_id]
     prepared = ScanHandle.of(study, scan).open(progress.quiet())
     image = scan_picture(prepared, None, progress.part(0, 0.5))
+    if prepared.scan.kind is ScanKind.VOLUME:
+        # Only the composite's brightness, since its colours would hide those of the areas.
+        image = image[..., 0]
     areas, verdicts = _areas_with_verdicts(names, scan_id, prediction)
     wanted = [n for n, area in enumerate(areas) if _worth_cutting(names, area, verdicts[n])]
     axes = (0,) if prediction.plane is Plane.BSCAN else (0, 1)

@@ -106,6 +106,7 @@ class ResultsKeeper(QObject):
         pages.prepare(self.page)
         self.regions = MistakeList(pictures)
         self._summary, self._warnings = label(), label(role="warning")
+        self._summary.setToolTip("In brackets are 95% confidence intervals. The match is Dice.")
         self._brief = column(self._summary, self._warnings, button("Show the results", self.show))
         steps.add("Train", self.regions, order=31)
         steps.add("Train", self._brief, order=32)
