@@ -48,7 +48,8 @@ from napari_octclf.gui.workspace import Workspace
 from napari_octclf.importing.add import add_derived
 from napari_octclf.importing.manifest import Entry
 from napari_octclf.optics.prepared import PreparedScan
-from napari_octclf.study.placement import PlacedRegion, regions_on_scan
+from napari_octclf.study.drawing import add_unless_there
+from napari_octclf.study.placement import regions_on_scan
 from napari_octclf.study.records import Region, ScanRecord
 from napari_octclf.workflows.maps import compute_maps
 
@@ -192,24 +193,21 @@ class LayerExchange:
             question = f"The class of the areas{', before their number' * several}:"
             if not (unnamed := dialogs.ask_text(self._parent, question, layer.name) or ""):
                 return
-        there = regions_on_scan(study.state, record.id)
         with study.edit("Take regions from a layer") as edit:
-            added = 0
-            for each in found:
-                tissue = edit.tissue_class(each.label or unnamed + f" {each.value}" * several)
-                if not any(_same(placed, each, tissue.id) for placed in there):
-                    added += 1
-                    place = {"plane": each.plane, "scan_id": record.id, "bscan": each.bscan}
-                    edit.put(
-                        Region.model_validate(
-                            {
-                                **place,
-                                "class_id": tissue.id,
-                                "outline": each.outline,
-                                "origin": "imported",
-                            }
-                        )
-                    )
+            regions = [
+                Region(
+                    class_id=edit.tissue_class(
+                        each.label or unnamed + f" {each.value}" * several
+                    ).id,
+                    outline=each.outline,
+                    plane=each.plane,
+                    scan_id=record.id,
+                    bscan=each.bscan,
+                    origin="imported",
+                )
+                for each in found
+            ]
+            added = add_unless_there(edit, record.id, regions)
         self._desk.say(f"Regions added: {added}. Already there: {len(found) - added}.")
 
     def _grid_under(self, layer: Shapes | Labels, record: ScanRecord) -> LayerGrid:
@@ -244,12 +242,6 @@ def _map_layers(
 def _lies_on(record: ScanRecord, found: LayerOutline) -> bool:
     field = whole_plane(plane_shape(record.shape, found.plane))
     return 0 <= (found.bscan or 0) < record.shape[0] and bool(found.outline.intersects(field))
-
-
-def _same(placed: PlacedRegion, found: LayerOutline, class_id: int) -> bool:
-    """Whether an area is a region, or a part of one, that went out as a layer and came back."""
-    alike = (placed.region.class_id, *placed.where) == (class_id, found.plane, found.bscan)
-    return alike and (found.outline - placed.outline).area < 0.01 * found.outline.area
 
 
 class DockedWorkspace(Workspace):

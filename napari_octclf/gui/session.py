@@ -136,7 +136,7 @@ class Selection(QObject):
 
     def _sign_in(self, reader: str, blind: bool) -> None:
         if self.study is not None:
-            self.study.reader = reader
+            self.study.reader, self.study.blind = reader, blind
         self.state = self._whole.seen_by(reader) if blind else self._whole
         if self._oct_alone:
             self.state = self.state.oct_alone()

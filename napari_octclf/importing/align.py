@@ -252,7 +252,7 @@ def _pair_second_images(study: Study, progress: Progress) -> list[str]:
         if not slide.caption:
             with study.edit("Name a slide") as edit:
                 name, pixel_um = str(image.description.modality), image.description.spacing.x
-                edit.put(slide.but(caption=name.upper(), pixel_um=pixel_um or slide.pixel_um))
+                edit.amend(slide, caption=name.upper(), pixel_um=pixel_um or slide.pixel_um)
     return notes
 
 

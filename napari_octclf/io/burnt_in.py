@@ -148,7 +148,7 @@ def _scale_bars(grey: Bytes, line: Box, marks: list[Box]) -> Iterator[Box]:
 def _whole_line(grey: Bytes, box: Box) -> Box:
     """Widen a box over the smaller letters and the stops beside those that were recognised."""
     height = box[0].stop - box[0].start
-    inked = (grey[box[0]] >= 0.75 * _LETTER_LEVEL).any(axis=0)
+    inked = np.array((grey[box[0]] >= 0.75 * _LETTER_LEVEL).any(axis=0))
     inked[box[1]] = True
     words = scipy.ndimage.label(scipy.ndimage.maximum_filter1d(inked, 2 * height + 1))[0]
     (columns,) = scipy.ndimage.find_objects(words)[words[box[1].start] - 1]

@@ -87,7 +87,7 @@ def as_measured(path: Path, data: LazyArray, axes: str) -> tuple[LazyArray, list
         return np.where(white_frame(values), 0, grey) if framed else grey
 
     def drawn_over(grey: Array) -> Array:
-        return burnt_in(grey >> 8 if grey.dtype == np.uint16 else grey)
+        return burnt_in((grey >> 8).astype(np.uint8) if grey.dtype == np.uint16 else grey)
 
     marked = bool(drawn_over(unframed(middle)).any())
     if not (name or framed or marked):

@@ -18,6 +18,7 @@ from napari_octclf.core.records import Record
 from napari_octclf.core.scan import Plane, ScanKind, plane_pixel_um
 from napari_octclf.evaluation import wording
 from napari_octclf.evaluation.figures import Figures
+from napari_octclf.evaluation.wording import TextTable
 from napari_octclf.reports import account, plots
 from napari_octclf.reports.account import Names
 from napari_octclf.reports.page import (
@@ -30,6 +31,7 @@ from napari_octclf.reports.page import (
 )
 from napari_octclf.study.placement import regions_on_scan
 from napari_octclf.study.sources import ScanHandle
+from napari_octclf.study.state import State
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.compare import (
     COMPARISON_KIND,
@@ -40,6 +42,8 @@ from napari_octclf.workflows.compare import (
     LuckRun,
 )
 from napari_octclf.workflows.external import locked_account
+from napari_octclf.workflows.reader_study import HEADINGS, reader_results
+from napari_octclf.workflows.readers import agreement, reader_name
 from napari_octclf.workflows.shortcuts import check_shortcuts
 from napari_octclf.workflows.validate import Validation
 
@@ -147,6 +151,8 @@ def study_report(
         shortcuts=check_shortcuts(state, validation),
         comparison=comparison
         and comparison.but(skipped=[*map(names.message, comparison.skipped)]).table(),
+        agreement=_agreement_table(state, progress.quiet()),
+        reader_study=_reader_study_table(state),
         failures=[
             _example(study, names, mistake, step)
             for mistake, step in progress.steps([*worst.values()][:_EXAMPLES], "Drawing examples")
@@ -161,6 +167,37 @@ def study_report(
             for name, field in Statement.model_fields.items()
         },
     )
+
+
+def _agreement_table(state: State, progress: Progress) -> TextTable | None:
+    found = agreement(state, progress)
+    rows = [
+        (
+            " and ".join(map(reader_name, pair.readers)),
+            *map(str, (pair.patients, pair.scans)),
+            *map(pair.written, ("kappa", "dice")),
+        )
+        for pair in found.pairs
+    ]
+    note = (
+        "Kappa is agreement beyond chance on whether a scan is suspicious, and Dice the overlap of "
+        "the suspicious outlines, before any settling. The 95% intervals are over patients. "
+        f"Disagreements not yet settled: {len(found.disagreements)}."
+    )
+    header = ("Readers", "Patients", "Scans", "Kappa", "Dice")
+    return TextTable(header, rows, " ".join([note, *found.notes])) if rows else None
+
+
+def _reader_study_table(state: State) -> TextTable | None:
+    if not state.answers:
+        return None
+    found = reader_results(state)
+    methods = ", ".join(sorted({showing.method for showing in state.showings.values()}))
+    note = (
+        "Each scan was called from the OCT alone, and at once again with the overlay of a model "
+        f"({methods}) that never saw its patient. Some gain may come from looking twice."
+    )
+    return TextTable(HEADINGS, [row.cells() for row in found.rows], " ".join([note, *found.notes]))
 
 
 def validation_plots(validation: Validation, figures: Figures) -> dict[str, Plot]:

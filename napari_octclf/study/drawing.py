@@ -4,19 +4,21 @@ A picture shows its own regions and those that reach it through an alignment. A 
 pixels that it was drawn in, and the gesture is carried there, so that editing never shifts it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
+import numpy as np
 import shapely
 import shapely.ops
 
 from napari_octclf.core.arrays import Floats
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.geometry import SurfacePoint
 from napari_octclf.core.scan import Plane
 from napari_octclf.study.edit import Edit
-from napari_octclf.study.placement import carry
-from napari_octclf.study.records import Region
+from napari_octclf.study.placement import carry, regions_on_scan
+from napari_octclf.study.records import Region, ScanRecord
 
 # Which regions of other classes a new one goes around: none, those that it surrounds, or all.
 Spare = Literal["none", "islands", "all"]
@@ -24,6 +26,7 @@ Move = Callable[[Floats], Floats] | None
 # (scan, slide, B-scan)
 _Picture = tuple[int | None, int | None, int | None]
 
+SURFACE_STEP_PX = 6
 _CRUMB_PX = 0.5
 # An island lies almost wholly under the new region, and is clearly smaller.
 _ISLAND_COVERED, _ISLAND_SIZE = 0.9, 0.8
@@ -36,6 +39,37 @@ def require_own(region: Region, reader: str) -> None:
             f"This region is {region.reader}'s, and only they can change it. "
             "If that is you, choose yourself as the reader."
         )
+
+
+def correct(edit: Edit, scan_id: int, **changes: object) -> None:
+    """Replace a scan's ``surface`` points or its ``strokes`` on the tissue mask."""
+    scan = edit.rows(ScanRecord)[scan_id]
+    edit.put(scan.but(corrections=scan.corrections.but(**changes)))
+
+
+def draw_surface(edit: Edit, scan_id: int, bscan: int, depths: Mapping[int, float]) -> None:
+    """Set the surface along a line that has a depth at some columns of one B-scan."""
+    xs, zs = np.transpose(sorted(depths.items()))
+    spaced = np.linspace(xs[0], xs[-1], 1 + int(np.ptp(xs) // SURFACE_STEP_PX)).round()
+    new = [SurfacePoint(y=bscan, x=x, z=round(np.interp(x, xs, zs))) for x in spaced.tolist()]
+    points = edit.rows(ScanRecord)[scan_id].corrections.surface
+    # Correcting a place again means that the first try was off.
+    kept = [p for p in points if p.y != bscan or not xs[0] - 2 <= p.x <= xs[-1] + 2]
+    correct(edit, scan_id, surface=(*kept, *new))
+
+
+def add_unless_there(edit: Edit, scan_id: int, regions: Sequence[Region]) -> int:
+    """Add regions to a scan, but not its own, or parts of them, that went out and came back."""
+    there = regions_on_scan(edit.before, scan_id)
+
+    def is_there(new: Region) -> bool:
+        return any(
+            (old.region.class_id, *old.where) == (new.class_id, new.plane, new.bscan)
+            and (new.outline - old.outline).area < 0.01 * new.outline.area
+            for old in there
+        )
+
+    return len([edit.put(region) for region in regions if not is_there(region)])
 
 
 def _tidy(geometry: shapely.Geometry) -> shapely.Geometry:

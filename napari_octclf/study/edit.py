@@ -14,7 +14,9 @@ from napari_octclf.study.records import (
     Entity,
     Patient,
     Region,
+    ScanRecord,
     Settlement,
+    SlideRecord,
     Specimen,
     TissueClass,
     Verdict,
@@ -80,9 +82,11 @@ class Edit:
     A new region that names no reader becomes ``reader``'s.
     """
 
-    def __init__(self, before: State, last_id: Callable[[str], int], reader: str = "") -> None:
+    def __init__(
+        self, before: State, last_id: Callable[[str], int], reader: str = "", blind: bool = False
+    ) -> None:
         self.before = before
-        self._reader = reader
+        self._reader, self._blind = reader, blind
         self._spellings: dict[str, str] | None = None
         self._last_id = last_id
         self._new_ids: dict[str, int] = {}
@@ -143,8 +147,7 @@ class Edit:
         """Remove a record and everything that belongs to it. A diagnosis is only cleared."""
         if isinstance(record, TissueClass) and record.exclude:
             raise OctclfError("The Exclude class cannot be removed. Delete its regions instead.")
-        if isinstance(record, TissueClass):
-            self._spare_other_readers(record)
+        self._spare_other_readers(record)
         for dependant in list(self._dependants(record)):
             self.delete(dependant)
         if self.rows(type(record)).pop(record.id, None) is not None:
@@ -153,12 +156,16 @@ class Edit:
             self._rediagnose(record, None)
             self._presume()
 
-    def _spare_other_readers(self, tissue: TissueClass) -> None:
-        """A reader may be blind, and then cannot see whose work would go with a class."""
-        readers = {r.reader for r in self.rows(Region).values() if r.class_id == tissue.id}
+    def _spare_other_readers(self, record: Entity) -> None:
+        # Refusing only where others have drawn would tell a blind reader that they have.
+        if self._blind and isinstance(record, TissueClass | ScanRecord | SlideRecord):
+            raise OctclfError("That may change regions which you cannot see. Untick Blind first.")
+        if not isinstance(record, TissueClass):
+            return
+        readers = {r.reader for r in self.rows(Region).values() if r.class_id == record.id}
         if self._reader and readers - {self._reader}:
             raise OctclfError(
-                f"Other readers have used {tissue.name}. To change that for everyone, first "
+                f"Other readers have used {record.name}. To change that for everyone, first "
                 "choose 'No reader named' under the list of scans."
             )
 

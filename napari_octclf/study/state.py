@@ -67,7 +67,7 @@ class State:
         return replace(self, **ordered)
 
     def seen_by(self, reader: str) -> "State":
-        """Return what a blind reader may see: no case record, and nobody else's work."""
+        """Return what a blind reader may see: no case record, file name or other reader's work."""
         specimens = {
             id_: Specimen(id=id_, patient_id=specimen.patient_id, name=specimen.name)
             for id_, specimen in self.specimens.items()
@@ -76,6 +76,8 @@ class State:
             self,
             patients={id_: each.but(clinical={}) for id_, each in self.patients.items()},
             specimens=specimens,
+            scans={id_: each.but(name=f"Scan {id_}") for id_, each in self.scans.items()},
+            slides={id_: each.but(name=f"Slide {id_}") for id_, each in self.slides.items()},
             regions={id_: each for id_, each in self.regions.items() if each.reader == reader},
             verdicts={id_: each for id_, each in self.verdicts.items() if each.reader == reader},
             answers={id_: each for id_, each in self.answers.items() if each.reader == reader},

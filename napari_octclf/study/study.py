@@ -61,6 +61,8 @@ class Study:
     ----------
     reader
         Who is at work. New regions that name no reader become theirs.
+    blind
+        Whether they read blind, and so may remove nothing that could hold the work of others.
     backup_problem
         Why the last backup failed, if it did.
     """
@@ -82,7 +84,7 @@ class Study:
         self.results = Results(self.database)
         self.preferences = Preferences(self.database)
         self.state = State()
-        self.reader = ""
+        self.reader, self.blind = "", False
         self.backup_problem: str | None = None
         self._version: int | None = None
         self._undo: list[_Step] = []
@@ -161,7 +163,7 @@ class Study:
         with self._announcing(), self.database.lock:
             with self.database.transaction(write=True):
                 self._catch_up()
-                edit = Edit(self.state, self.database.last_id, self.reader)
+                edit = Edit(self.state, self.database.last_id, self.reader, self.blind)
                 yield edit
                 changes = edit.changes()
                 self.database.write(action, changes)

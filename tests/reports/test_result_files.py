@@ -5,13 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from napari_octclf.cli.app import main
 from napari_octclf.evaluation.heldout import FROC_THRESHOLDS
 from napari_octclf.reports.result_files import write_results
 from napari_octclf.reports.study import study_report
-from napari_octclf.study.records import SlideRecord
+from napari_octclf.study.records import Answer, Arrangement, Showing, SlideRecord
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.compare import COMPARISON_KIND, classifier_recipes, compare
 from napari_octclf.workflows.validate import validate
@@ -169,3 +169,27 @@ def test_diagnoses_alone_and_regions_alone_each_give_a_report_and_tables(validat
         write_results(study, each, tmp_path / str(number), by=["scanner"])
         assert pd.read_csv(tmp_path / str(number) / "lesions.csv").empty
         assert len(pd.read_csv(tmp_path / str(number) / "patients.csv")) == 12
+
+
+def test_the_report_has_the_readers_agreement_and_their_study(validated):
+    study, found = validated
+    first, second = [], []
+    with study.edit("Read") as edit:
+        for region in study.state.regions.values():
+            ill = bool(study.state.classes[region.class_id].suspicious)
+            edit.put(region.but(reader="Ann"))
+            edit.mark_read(region.scan_id, "Bo")
+            if region.id % 4:
+                edit.put(region.but(id=0, reader="Bo"))
+            first.append(ill)
+            second.append(ill and bool(region.id % 4))
+        edit.put(Arrangement(teacher="Ann"))
+        for scan_id, ill in zip(study.state.scans, first, strict=True):
+            shown = edit.put(Showing(scan_id=scan_id, method="ctsw", overlay="", suspicious=ill))
+            said = {"showing_id": shown.id, "reader": "Cy", "confidence": 3, "seconds": 5}
+            edit.put(Answer(aided=False, suspicious=False, **said))
+            edit.put(Answer(aided=True, suspicious=ill, **said))
+    html = study_report(study, found, code_patients=True)
+    study.undo()
+    assert f"<td>12</td><td>12</td><td>{cohen_kappa_score(first, second):.2f} (" in html
+    assert re.search(rf"Cy, with overlay.*<td>\+{100 * np.mean(first):.0f} \(", html)

@@ -17,6 +17,7 @@ from napari_octclf.study.cases import (
     patients_at_random,
     set_clinical,
 )
+from napari_octclf.study.drawing import draw_surface
 from napari_octclf.study.placement import disagreements
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.external import LockedTest, locked_tests
@@ -148,3 +149,23 @@ def test_a_restored_backup_keeps_locks_and_counts_every_locked_test(tmp_path, da
         with Study(study.folder) as restored:
             patients = [(each.name, each.locked) for each in restored.state.patients.values()]
             assert (patients, len(locked_tests(restored))) == ([("P1", True), ("P2", False)], 2)
+
+
+def test_a_blind_reader_sees_no_file_name_and_removes_nothing_shared(study):
+    add_scan(study)
+    draw(study, "HGS", box(0, 0, 5, 5), "Ann")
+    with study.edit("Name") as edit:
+        edit.amend(study.state.scans[1], name="tumour.tif")
+    study.reader, study.blind = "Bo", True
+    own, seen = draw(study, "CC", box(0, 0, 5, 5)), study.state.seen_by("Bo")
+    assert (seen.scans[1].name, [*seen.regions.values()]) == ("Scan 1", [own])
+    for record in (seen.scans[1], seen.patients[1], seen.classes[own.class_id]):
+        with pytest.raises(OctclfError, match="Untick Blind"), study.edit("Remove") as edit:
+            edit.delete(record)
+    with study.edit("Work") as edit:
+        edit.delete(own)
+        draw_surface(edit, 1, 0, {0: 4, 12: 10})
+        draw_surface(edit, 1, 0, {11: 3})
+    scan = study.state.scans[1]
+    assert [(point.x, point.z) for point in scan.corrections.surface] == [(0, 4), (6, 7), (11, 3)]
+    assert scan.name == "tumour.tif"

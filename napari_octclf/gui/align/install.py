@@ -247,7 +247,7 @@ class AlignPanel(QWidget):
         typed = f"{record.pixel_um:g}" if record.pixel_um else ""
         if (answer := dialogs.ask_text(self, question, typed)) is not None:
             with self._selection.require_study().edit("Set the slide's pixel size") as edit:
-                edit.put(record.but(pixel_um=_pixel_um(answer)))
+                edit.amend(record, pixel_um=_pixel_um(answer))
 
     def _name(self) -> None:
         record, _ = self._current.require()
@@ -258,8 +258,6 @@ class AlignPanel(QWidget):
 
     def _remove(self) -> None:
         record, _ = self._current.require()
-        if self._selection.blind.value:
-            raise OctclfError("The slide may hold regions that you cannot see. Untick Blind first.")
         drawn = len(self._selection.state.drawn_on_slide(record.id))
         regions = f" and the {count(drawn, 'region')} drawn on it" if drawn else ""
         question = f"Remove {record.name}{regions} from the study? The file itself stays."

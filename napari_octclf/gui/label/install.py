@@ -19,7 +19,6 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_octclf.core.errors import OctclfError
 from napari_octclf.evaluation.wording import count
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.dialogs import guarded
@@ -181,12 +180,7 @@ class ClassPanel(QWidget):
         finally:
             self._follow_choice()
 
-    def _require_sight(self) -> None:
-        if self._selection.blind.value:
-            raise OctclfError("That would change regions which you cannot see. Untick Blind first.")
-
     def merge(self, tissue: TissueClass) -> None:
-        self._require_sight()
         others = {c.name: c for c in self._selection.state.classes.values() if c.id != tissue.id}
         name = dialogs.ask_choice(self, f"Give all regions of {tissue.name} to:", [*others][::-1])
         if name is not None:
@@ -194,9 +188,8 @@ class ClassPanel(QWidget):
                 edit.merge_class(tissue, others[name])
 
     def remove(self, tissue: TissueClass) -> None:
-        self._require_sight()
         drawn = sum(r.class_id == tissue.id for r in self._selection.state.regions.values())
-        cases = self._selection.require_study().state.specimens.values()
+        cases = self._selection.state.specimens.values()
         diagnosed = any(case.diagnosis_id == tissue.id for case in cases)
         also = ", and clear it from the case records" * diagnosed
         question = (

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from napari_octclf.core.arrays import Bytes, Mask
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.core.geometry import BrushStroke, SurfacePoint
+from napari_octclf.core.geometry import BrushStroke
 from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import ScanKind
 from napari_octclf.gui import dialogs
@@ -26,6 +26,7 @@ from napari_octclf.gui.widgets import Folded, button, column, label, row, set_li
 from napari_octclf.gui.workspace import PaneGroup, Workspace
 from napari_octclf.methods.model import Model
 from napari_octclf.optics.prepared import PreparedScan
+from napari_octclf.study.drawing import SURFACE_STEP_PX, correct, draw_surface
 from napari_octclf.workflows.maps import QualityCheck, WrittenMaps, check_quality, write_maps
 
 _DOUBT_COLOUR = "#ff3b30"
@@ -139,13 +140,11 @@ class QualityPanel(QWidget):
 
 
 _POINT_COLOUR, _NO_TISSUE_COLOUR = "#ffd400", "#cc79a7"
-_SPACING_PX = 6
 
 
 def _correct(selection: Selection, action: str, **changes: object) -> None:
-    scan = selection.require_scan()
     with selection.require_study().edit(action) as edit:
-        edit.put(scan.but(corrections=scan.corrections.but(**changes)))
+        correct(edit, selection.require_scan().id, **changes)
 
 
 class SurfaceTool(Tool):
@@ -175,7 +174,9 @@ class SurfaceTool(Tool):
         (x, z), (last_x, last_z) = np.clip(point, 0, (width - 1, depth - 1)), self._last
         # A pull up or down only carries the line, and a stroke along the tissue draws it.
         if abs(z - last_z) > 3 * abs(x - last_x):
-            self._drawn = {at: to for at, to in self._drawn.items() if abs(at - x) > _SPACING_PX}
+            self._drawn = {
+                at: to for at, to in self._drawn.items() if abs(at - x) > SURFACE_STEP_PX
+            }
         self._drawn[round(x)], self._last = float(z), (x, z)
         points = sorted(self._drawn.items())
         line = shapely.LineString(points) if len(points) > 1 else shapely.Point(points[0])
@@ -185,14 +186,10 @@ class SurfaceTool(Tool):
         self.drag(pane, point)
         if not self._drawn or pane.frame is None:
             return
-        y, (xs, zs) = pane.frame.bscan or 0, np.transpose(sorted(self._drawn.items()))
+        y, line = pane.frame.bscan or 0, self._drawn
         self.reset()
-        spaced = np.linspace(xs[0], xs[-1], 1 + int(np.ptp(xs) // _SPACING_PX)).round()
-        new = [SurfacePoint(y=y, x=x, z=round(np.interp(x, xs, zs))) for x in spaced.tolist()]
-        points = self._selection.require_scan().corrections.surface
-        # Correcting a place again means that the first try was off.
-        kept = [p for p in points if p.y != y or not xs[0] - 2 <= p.x <= xs[-1] + 2]
-        _correct(self._selection, "Correct the surface", surface=(*kept, *new))
+        with self._selection.require_study().edit("Correct the surface") as edit:
+            draw_surface(edit, self._selection.require_scan().id, y, line)
 
     def reset(self) -> None:
         self._drawn = {}

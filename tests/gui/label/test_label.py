@@ -282,6 +282,7 @@ def test_brush_eraser_subtract_split_and_merge(user, workspace, study, labelling
     assert "is Dr A's" in user.told.pop()
     session.read_as("Dr B", blind=True)
     assert len(enface.marks("regions")) == 1
+    user.answer(True)
     labelling.classes.rows[1].menu.actions()[-1].trigger()
     assert "cannot see" in user.told.pop()
     assert len(stored(study)) == 3

@@ -1,11 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from pypdf import PdfReader
 from qtpy.QtTest import QTest
 
 from napari_octclf.evaluation.wording import percent
 from napari_octclf.gui.train.step import TrainStep
 from napari_octclf.methods.model import load_model
+from napari_octclf.study.database import UNCOMPARED
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.plan import Plan, group_of
 from napari_octclf.workflows.validate import RESULT_KIND, Validation, validate
@@ -215,16 +217,32 @@ def test_compare_learning_curve_and_reports(user, workspace, step, tmp_path):
     assert "Comparison of methods" in html
     assert "<td>HTML</td>" in html
     assert "Smith-" not in html
-    pdf = (tmp_path / "report.pdf").read_bytes()
-    assert not [
-        name
-        for name in ("Smith", "Jones")
-        for code in ("utf-8", "utf-16-be")
-        if name.encode(code) in pdf
-    ]
-    assert pdf.startswith(b"%PDF")
-    assert pdf.rstrip().endswith(b"%%EOF")
-    assert pdf.count(b"/Subtype /Image") >= 3
+    pdf = PdfReader(tmp_path / "report.pdf", strict=True)
+    # Qt spaces some letters apart.
+    text = "".join("".join(page.extract_text() for page in pdf.pages).split())
+    assert "Comparisonofmethods" in text
+    assert f"Page{len(pdf.pages)}of{len(pdf.pages)}" in text
+    assert sum(len(page.images) for page in pdf.pages) >= 3
+    xmp = pdf.xmp_metadata
+    about = str(dict(pdf.metadata)) + (xmp.stream.get_data().decode() if xmp else "")
+    about += str([pdf.outline, dict(pdf.attachments), *(page.annotations for page in pdf.pages)])
+    secrets = ("Smith", "Jones", "S24-", "_left", tmp_path.name)
+    assert not [name for name in secrets if name in text + about]
+
+
+def test_an_old_studys_doubles_are_asked_about_before_it_validates(user, workspace, step):
+    study = workspace.session.study
+    with study.edit("As format 1 allowed") as edit:
+        edit.amend(study.state.patients[2], name="Smith-0100")
+    study.database.insert("preferences", UNCOMPARED, '{"scan_ids": [1, 2]}')
+    user.answer(True)
+    user.press("Validate")
+    assert not study.results.entries(RESULT_KIND)
+    (choice,) = user.dialog().choices
+    choice.setCurrentIndex(1)
+    user.press("Go on", within=user.dialog())
+    user.press("Validate")
+    assert len({score.patient_id for score in newest(study).scores}) == 8
 
 
 def test_a_study_that_cannot_be_validated_says_what_to_do(user, workspace, tmp_path):

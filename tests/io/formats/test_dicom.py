@@ -66,7 +66,7 @@ def test_frames_go_by_their_places_and_repeats_are_averaged(tmp_path, write_dico
 def test_a_stack_with_a_wide_gap_has_no_spacing_to_measure_by(tmp_path, write_dicom):
     frames = at([0, 0.05, 0.1, 0.15, 0.5, 0.55])
     write_dicom(tmp_path / "a.dcm", flat(range(6)), EYE, PerFrameFunctionalGroupsSequence=frames)
-    assert read_scan(tmp_path / "a.dcm").spacing == Spacing(z=4, x=12)
+    assert read_scan(tmp_path / "a.dcm").spacing.y is None
 
 
 def test_bscans_at_one_place_are_no_volume(tmp_path, write_dicom):

@@ -56,7 +56,9 @@ def test_the_real_exported_series(reference_data):
     folder = reference_data / "volumes/exported-series"
     scan = read_scan(folder, BSCANS)
     files = sorted(folder.iterdir(), key=lambda file: file.stem[-4:])
-    np.testing.assert_array_equal(scan.block(slice(None)), [tifffile.imread(f).T for f in files])
+    read, pages = scan.block(slice(None)), np.stack([tifffile.imread(f).T for f in files])
+    np.testing.assert_array_equal(read[..., :900], pages[..., :900])
+    assert read[:, 700:, 900:].max() < 200 < pages[:, 700:, 900:].max(), "its scale bar is blanked"
     assert scan.spacing == describe().spacing
     assert "5.41 µm" in scan.notes[0]
     assert "gap" in scan.notes[1]
