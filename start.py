@@ -100,7 +100,9 @@ def main(command="open", *arguments):
     provide_venv(["pyqt6", *extras])
     if command == "test":
         os.chdir(ROOT)
-        run(PYTHON, "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *arguments)
+        # Each worker keeps to neighbouring tests, which share fixtures and compiled kernels.
+        workers = ("--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal")
+        run(PYTHON, "-m", "pytest", *workers, *arguments)
     elif command != "setup":
         run(PYTHON, "-m", "napari_octclf", *["demo"] * (command == "demo"), *arguments)
 
