@@ -11,6 +11,7 @@ set -euo pipefail
 project=$(cd "$(dirname "$0")/.." && pwd)
 root=$project/build/wine
 program='C:\Program é\octclf'
+installed="$root/root/.wine/drive_c/Program é/octclf"
 
 inside() {
   # The mounts are this command's own, and go when it ends.
@@ -22,6 +23,11 @@ inside() {
     mount --rbind /dev "$root/dev"
     mount --bind /tmp/.X11-unix "$root/tmp/.X11-unix"
     mount --bind "$project" "$root/project"
+    if [ -n "${OCTCLF_REFERENCE_DATA:-}" ]; then
+      mkdir -p "$root/reference"
+      mount --bind -o ro "$OCTCLF_REFERENCE_DATA" "$root/reference"
+      set -- OCTCLF_REFERENCE_DATA=Z:/reference "$@"
+    fi
     exec chroot "$root" env -i -C /project HOME=/root PATH=/usr/sbin:/usr/bin LANG=C.UTF-8 \
       DISPLAY="${DISPLAY:-}" WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml=" "$@"
   ' - "$root" "$project" "$@"
@@ -41,6 +47,11 @@ install() {
   local built=("$project"/dist/octclf-*-windows.exe)
   # The folder's name must reach the installer without quotes.
   inside wine "P:\\dist\\${built[-1]##*/}" /S /D=$program
+  cp "$project/installer/wine_fault.py" "$installed/runtime/Lib/site-packages/sitecustomize.py"
+  # Windows shows a user's own file types among the machine's, and Wine does not.
+  for type in .octstudy octclf.study; do
+    inside wine reg copy "HKCU\\Software\\Classes\\$type" "HKLM\\Software\\Classes\\$type" /s /f
+  done
 }
 
 run_tests() {

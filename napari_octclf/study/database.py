@@ -205,7 +205,10 @@ def _explained(path: Path) -> Iterator[None]:
         elif name == "SQLITE_ERROR":
             raise _damaged(path, error) from error
         else:
-            step = "Check that the disk has free space and that you may write to the folder."
+            step = (
+                "Close any other program that holds it, and check that the disk has free space "
+                "and that you may write to the folder."
+            )
         raise OctclfError(f"Could not use {path}: {error}. Nothing was changed. {step}") from error
     except sqlite3.ProgrammingError:
         raise
