@@ -6,6 +6,7 @@ Lengths are in samples, because scanners sample their own axial resolution about
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
 from napari_octclf.core.arrays import Array, Bytes, Floats, Ints
@@ -126,10 +127,12 @@ def _moves(values: Array, volume: CodedVolume) -> Floats:
     reach = min(_LARGEST_MOVE, depth // 4)
     if count < 2 or width < 8 or reach < 4:
         return np.zeros(count - 1, np.float32)
-    lines = np.zeros((count, len(range(width // 32, width - 3, 1 + width // 16)), depth), np.int16)
+    # Copied in the file's own order, since A-lines that lie across it are slow to pick out.
+    fours = sliding_window_view(values, 4, axis=1)[:, width // 32 :: 1 + width // 16]
+    fours = volume.encode(fours.copy(order="K"))
+    lines = np.zeros(fours.shape[:3], np.int16)
     for step in range(4):
-        some = values[:, width // 32 + step : width - 3 + step : 1 + width // 16]
-        lines += without_saturated(volume.encode(runs_from(some, np.zeros(1, int), depth)))
+        lines += without_saturated(runs_from(fours[..., step], np.zeros(1, int), depth))
     blank = np.minimum(lines[..., 5:], lines[..., :-5]) == 0
     lines = lines[..., 2:] + lines[..., 1:-1] + lines[..., :-2]
     edges = np.maximum(lines[..., 3:] - lines[..., :-3], 0).astype(np.float32)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from napari_octclf.core.arrays import Array, Bytes, Floats, Mask
+from napari_octclf.core.kernels import kernel
 from napari_octclf.core.scan import ScanDescription
 
 GREY_SPAN_DB = 60.0
@@ -184,6 +185,26 @@ class Levels:
         """Return the codes of some of the file's values, in the same memory order."""
         codes = self.code.to_bytes(_log10(values) if self.logarithm else values)
         return codes * (values != 0) if self.zero_is_missing else codes
+
+    def encode_into(self, values: Array, codes: Bytes) -> None:
+        """Like ``encode`` for a row of values, and many times as fast once it is compiled."""
+        with np.errstate(over="ignore"):
+            floats = _log10(values) if self.logarithm else values.astype(np.float32, copy=False)
+        gain, offset = np.float32(self.code.gain), np.float32(self.code.offset + 0.5)
+        # The logarithm of 0 is clipped to code 0 anyway.
+        missing = np.float32(0 if self.zero_is_missing and not self.logarithm else np.nan)
+        _encode(floats, gain, offset, missing, codes)
+
+
+@kernel
+def _encode(
+    values: Floats, gain: np.float32, offset: np.float32, missing: np.float32, codes: Bytes
+) -> None:
+    for i in range(len(values)):
+        code = values[i] * gain + offset
+        # NaN fails every comparison.
+        code = code if (code > 0) & (values[i] != missing) else np.float32(0)
+        codes[i] = np.int32(code if code < 255 else np.float32(255))
 
 
 def _log10(values: Array) -> Floats:

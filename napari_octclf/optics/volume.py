@@ -125,11 +125,13 @@ class CodedVolume:
         """Return the codes of some of the file's values, in the same memory order."""
         if values.dtype == np.uint8 and not self.levels.logarithm:
             return values
-        codes = np.empty_like(values, np.uint8)
-        # A piece at a time, so that the intermediate floats stay in the processor's cache.
-        for rows in blocks(len(values), max(1, 2**17 // max(1, values[:1].size))):
-            codes[rows] = self.levels.encode(values[rows])
-        return codes
+        order = np.argsort(-np.abs(values.strides), kind="stable")
+        stored = np.ascontiguousarray(values.transpose(order))
+        codes = np.empty(stored.shape, np.uint8)
+        # A piece at a time, so that any intermediate floats stay in the processor's cache.
+        for piece in blocks(stored.size, 2**17):
+            self.levels.encode_into(stored.ravel()[piece], codes.ravel()[piece])
+        return codes.transpose(np.argsort(order))
 
     def read(self, rows: slice, columns: slice = ALL, depths: slice = ALL) -> Bytes:
         """Return the codes of a box as (y, x, z), each A-line contiguous. Do not write to it."""

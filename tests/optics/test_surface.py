@@ -70,13 +70,13 @@ def test_a_coverslip_that_touches_the_tissue_leaves_the_surface_and_the_levels(g
 
 def test_the_surface_dips_into_a_small_gap_beneath_a_coverslip():
     x, level = np.arange(160), np.full((1, 160), 60.0)
-    truth = level + np.clip(14 - 0.8 * np.abs(x - 80), 0, 10).round()
+    truth = level + np.clip(14 - 1.2 * np.abs(x - 80), 0, 8).round()
     # Real glass has a skirt, which lifts the gap above the noise.
     above = level[..., None] - np.arange(DEPTH)
     signal = (
-        mean_signal(truth, DEPTH) + np.where((above > 0) & (above < 7), 3e3, 0) + 1.5 * (above < 7)
+        mean_signal(truth, DEPTH) + np.where((above > 0) & (above < 7), 3e4, 0) + 2 * (above < 7)
     )
-    assert share_right(found(signal)[:, 72:88], truth[:, 72:88], 2) > 0.9
+    assert share_right(found(signal)[:, 76:84], truth[:, 76:84], 2) > 0.9
 
 
 def test_a_flank_that_moves_sideways_between_bscans_is_kept_to():

@@ -68,3 +68,20 @@ def test_a_16_bit_export_spans_its_db_range():
     volume = CodedVolume(as_scan(values, db_range=(-10, 50)))
     wanted = values / 65535 * 60 - 10
     np.testing.assert_allclose(volume.levels.db(volume.read(slice(None))), wanted, atol=0.2)
+
+
+@given(
+    st.permutations(range(3)),
+    st.sampled_from(["u2", ">i2", "f4", "f8"]),
+    st.sampled_from([None, "db", "intensity"]),
+    st.booleans(),
+)
+def test_compiled_codes_equal_numpys_in_any_type_and_memory_order(order, dtype, scale, padded):
+    values = np.random.default_rng(0).uniform(900, 9000, (5, 9, 23)).astype(dtype)
+    values[..., :3] *= not padded
+    volume = CodedVolume(as_scan(values.copy(), scale=scale))
+    _ = volume.levels
+    if values.dtype.kind == "f":
+        values[0, 0, 3:8] = np.nan, np.inf, -np.inf, -1, 1e30
+    values = values.transpose(order)[:, ::-2]
+    np.testing.assert_array_equal(volume.encode(values), volume.levels.encode(values))
