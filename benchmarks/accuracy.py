@@ -1,17 +1,21 @@
 """Held-out accuracy of presets, with default settings, on the reference and simulated cohorts.
 
 Run with ``python -m benchmarks.accuracy [METHOD ...] [--on COHORT ...]``. With no method, it runs
-the classical presets on the cohorts that they have a target on. On the reference files, a preset is
-followed by its plain version from library calls, on the same folds.
+every preset that has a plain version or a target. On the reference files, a preset is followed by
+its plain version from library calls, on the same folds. ``oct-fluid`` is read with one label for
+each picture: whether any fluid is outlined.
 """
 
 import argparse
+import csv
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from scipy.special import softmax
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -34,27 +38,38 @@ from napari_octclf.study.study import Study
 from napari_octclf.workflows.plan import Plan
 from napari_octclf.workflows.validate import validate
 
-REAL = ("oct-retina", "he-texture")
+REAL = ("oct-retina", "oct-fluid", "he-texture")
 SIMULATED = {"simulated-scattering": SCATTERING_COHORT, "simulated-paper": PAPER_COHORT}
-CLASSICAL = {
+TARGETS = {
     ("haralick-2d", "oct-retina"): 0.86,
     ("ctsw", "he-texture"): 0.86,
     ("scattering", "simulated-scattering"): 0.9,
     ("bscan-texture", "simulated-scattering"): 0.9,
-}
-TARGETS = CLASSICAL | {
     ("embedding", "oct-retina"): 0.967,
     ("embedding", "he-texture"): 0.93,
-    ("auto", "oct-retina"): 0.975,
-    ("auto", "he-texture"): 0.94,
+    ("auto", "oct-retina"): 0.985,
+    ("auto", "he-texture"): 0.956,
 }
+
+
+def fluid_pictures(folder):
+    source, manifest = reference_data() / "oct-fluid", folder / "oct-fluid.csv"
+    with (source / "manifest.csv").open() as given, manifest.open("w", newline="") as made:
+        rows = [
+            (row["patient"], source / row["scan"], "zx", "Fluid" if row["regions"] else "Control")
+            for row in csv.DictReader(given)
+        ]
+        csv.writer(made).writerows([("patient", "scan", "axes", "label"), *rows])
+    return manifest
 
 
 def open_cohort(name, folder):
     """Return the study of a cohort, which is made the first time."""
     if (folder / name).exists():
         return Study(folder / name)
-    if name in REAL:
+    if name == "oct-fluid":
+        manifest = fluid_pictures(folder)
+    elif name in REAL:
         manifest = reference_data() / name / "manifest.csv"
     else:
         manifest = write_cohort(folder / f"{name}-files", SIMULATED[name])
@@ -73,15 +88,21 @@ def haralick(image):
 
 
 def ctsw(image):
-    return plain_features.ctsw(np.asarray(image.convert("RGB")))
+    return plain_features.ctsw(np.atleast_3d(image))
+
+
+@cache
+def described(describe, path, colour):
+    return describe(Image.open(path).convert("RGB" if colour else "L"))
 
 
 SVM, LOGISTIC = LinearSVC(dual=False), LogisticRegression(max_iter=2000)
+GRID = {"C": [0.001, 0.01, 0.1, 1], "class_weight": ["balanced"]}
 PLAIN = {
     "haralick-2d": ("scikit-image Haralick, PCA, linear SVM", haralick, SVM),
     "ctsw": ("PyWavelets CTSW, PCA, linear SVM", ctsw, SVM),
     "embedding": ("ResNet-18, logistic regression", resnet, LOGISTIC),
-    "auto": ("ResNet-18, logistic regression", resnet, LOGISTIC),
+    "auto": None,
 }
 
 
@@ -91,21 +112,29 @@ def mean_auc(labels, scores):
     return np.mean([roc_auc_score(labels == k, scores[:, k]) for k in np.unique(labels)])
 
 
-def plain_version(method, study, scores):
+def verdicts(fitted, features):
+    """Return scores that are comparable between classes, where there are more than two."""
+    found = fitted.decision_function(features)
+    return softmax(found, axis=1) if found.ndim > 1 else found
+
+
+def ranking(fitted, features, labels):
+    return mean_auc(labels, verdicts(fitted, features))
+
+
+def plain_version(method, study, validation):
     """Score whole images on our folds, with the cost C chosen among the training patients."""
-    title, describe, classifier = PLAIN[method]
+    (title, describe, classifier), scores = PLAIN[method], validation.scores
     paths = [study.locate(study.state.scans[score.scan_id].source) for score in scores]
-    features = np.array([describe(Image.open(path)) for path in paths])
+    features = np.array([described(describe, path, validation.profile.colour) for path in paths])
     labels, patients, folds = np.transpose([(s.label, s.patient_id, s.fold) for s in scores])
     held_out = np.zeros((len(labels), labels.max() + 1)) if labels.max() > 1 else labels * 0.0
     for test in (folds == fold for fold in np.unique(folds)):
         reduction = make_pipeline(StandardScaler(), PCA(0.9999)).fit(features[~test])
-        reduced, grid = reduction.transform(features), {"C": [0.001, 0.01, 0.1, 1]}
-        search = GridSearchCV(classifier, grid | {"class_weight": ["balanced"]}, cv=GroupKFold(3))
+        reduced = reduction.transform(features)
+        search = GridSearchCV(classifier, GRID, scoring=ranking, cv=GroupKFold(3))
         search.fit(reduced[~test], labels[~test], groups=patients[~test])
-        score = search.predict_proba if classifier is LOGISTIC else search.decision_function
-        found = score(reduced[test])
-        held_out[test] = found[:, 1] if found.ndim > held_out.ndim else found
+        held_out[test] = verdicts(search.best_estimator_, reduced[test])
     show(f"  {title}: AUC", f"{mean_auc(labels, held_out):.3f}")
 
 
@@ -129,9 +158,9 @@ def measure(method, cohort, folder, seed):
     withheld = sum(score.withheld for score in validation.scores) / len(validation.scores)
     show(f"{what}: regions withheld", f"{withheld:.1%}")
     show(f"{what}: time for {len(validation.scores)} regions", f"{seconds:.0f} s")
-    if method in PLAIN and cohort in REAL:
+    if PLAIN.get(method) and cohort in REAL:
         with open_cohort(cohort, folder) as study:
-            plain_version(method, study, validation.scores)
+            plain_version(method, study, validation)
 
 
 def main():
@@ -144,7 +173,8 @@ def main():
     asked = parser.parse_args()
     if asked.no_weights:
         presets.weights_present = lambda _: False
-    runs = [(method, cohort) for method in asked.methods for cohort in asked.on] or CLASSICAL
+    runs = [(method, cohort) for method in asked.methods or PLAIN for cohort in asked.on]
+    runs += [run for run in TARGETS if run[1] in SIMULATED and not asked.methods]
     with tempfile.TemporaryDirectory() as scratch:
         for method, cohort in runs:
             measure(method, cohort, asked.keep or Path(scratch), asked.seed)
