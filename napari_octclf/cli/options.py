@@ -193,7 +193,8 @@ class PlanOptions:
     leave_out
         patient, site or scanner: what the model is tested on without having seen it.
     protocol
-        How patients are split: five-folds (the default), ten-folds, leave-one-out or two-thirds.
+        How patients are split: five-folds, ten-folds, leave-one-out or two-thirds. By default five
+        folds, or more where 50 or more scans each have one label.
     repeats
         Runs with other seeds, or the number of two-thirds splits.
     sensitivity

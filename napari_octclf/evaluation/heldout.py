@@ -30,10 +30,16 @@ class Fold:
         return ~np.isin(patients, np.r_[self.held_out, self.rested])
 
 
-def settle(protocol: Protocol, n_patients: int) -> Protocol:
-    """Return what ``default`` means. Too few patients for five folds are left out singly."""
+def settle(protocol: Protocol, n_patients: int, n_pictures: int = 0) -> Protocol:
+    """Return what ``default`` means. Too few patients for five folds are left out singly.
+
+    ``n_pictures`` counts the scans where each has one label. Such a study is quick to refit, so
+    fewer patients are left out at a time, once it is large enough to show the difference.
+    """
     if protocol != "default":
         return protocol
+    if n_pictures >= 50:
+        return "ten-folds" if n_patients >= 20 else "leave-one-out"
     return "five-folds" if n_patients >= 5 else "leave-one-out"
 
 

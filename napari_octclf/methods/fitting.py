@@ -223,7 +223,7 @@ def _fit_windows(
                 member = _fit_member(training, index, seed, part, familiar=False)
                 tested, classifier = testing.samples[index], member.pipeline.method.classifier
                 held_out[index, test] = tested.pool(
-                    classifier.predict(member.weights, tested.features)
+                    classifier.predict(member.weights, tested.taught)
                 )
                 inner[-1][1].append(member)
         labels, patients = dataset.labels[scored], dataset.patients[scored]

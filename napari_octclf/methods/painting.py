@@ -33,6 +33,9 @@ _FLOOR = 1e-6
 _LEAST_POWER = 0.02
 # A method with less than this share of the blend is not worth its time.
 _LEAST_SHARE = 0.08
+# How steeply a method's expected share falls with its own loss, and as how many patients' evidence
+# that expectation counts.
+_MERIT, _PRIOR_PATIENTS = 1.5, 10
 
 
 def log_odds(probabilities: Floats) -> Floats:
@@ -66,19 +69,22 @@ def _solve(logs: Floats, labels: Ints, weights: Floats, n_patients: int) -> Floa
     doubt = 1 / (n_patients + 2)
     targets = np.eye(n_classes)[labels] * (1 - doubt) + doubt / n_classes
     share = (weights / weights.sum())[:, None]
-    # With few patients, differences between methods are mostly chance: draw them together.
-    pull = 1 / n_patients
+    pull = _PRIOR_PATIENTS / n_patients
 
-    def loss(powers: Floats) -> tuple[float, Floats]:
-        log_p = log_softmax(np.tensordot(powers, logs, 1), axis=1)
-        apart = powers - powers.mean()
-        slope = np.tensordot(logs, share * (np.exp(log_p) - targets), 2)
-        return -(share * targets * log_p).sum() + pull * apart @ apart / 2, slope + pull * apart
+    def fit(own: Floats, expected: Floats) -> "scipy.optimize.OptimizeResult":
+        def loss(powers: Floats) -> tuple[float, Floats]:
+            log_p = log_softmax(np.tensordot(powers, own, 1), axis=1)
+            apart = powers - expected * (expected @ powers) / (expected @ expected)
+            slope = np.tensordot(own, share * (np.exp(log_p) - targets), 2)
+            return -(share * targets * log_p).sum() + pull * apart @ apart / 2, slope + pull * apart
 
-    bounds = [(_LEAST_POWER / n_methods, None)] * n_methods
-    return np.asarray(
-        scipy.optimize.minimize(loss, np.full(n_methods, 1 / n_methods), jac=True, bounds=bounds).x
-    )
+        bounds = [(_LEAST_POWER / n_methods, None)] * len(own)
+        return scipy.optimize.minimize(loss, expected, jac=True, bounds=bounds)
+
+    # With few patients, how methods mend each other's errors is mostly chance. So their shares are
+    # drawn towards what each earns alone.
+    alone = [fit(each[None], np.ones(1)).fun for each in logs] if n_methods > 1 else [0]
+    return np.asarray(fit(logs, softmax(-_MERIT * np.sqrt(n_patients) * np.array(alone))).x)
 
 
 # A window across a boundary counts only where no other reaches.

@@ -14,7 +14,7 @@ from scipy import ndimage
 from napari_octclf.classifiers.base import TrainingSet
 from napari_octclf.core.arrays import Array, Floats, Ints, Mask
 from napari_octclf.core.geometry import pixel_box, rasterise
-from napari_octclf.core.scan import Plane
+from napari_octclf.core.scan import Plane, ScanKind
 from napari_octclf.evaluation.heldout import balanced_weights
 from napari_octclf.features.filters import filters
 from napari_octclf.methods.feature_maps import BSCANS_PER_WINDOW, Band, FeatureMap, cell_bands
@@ -32,9 +32,11 @@ Strength = Literal["outline", "stroke", "whole", "somewhere", "rim", "unlabelled
 IMPLIED = ("rim", "unlabelled")
 
 # Raise it whenever other examples are chosen, so that cached ones are not reused.
-REVISION = 3
+REVISION = 4
 # Beyond this many, a region's windows repeat what the others say.
 MOST_WINDOWS = 48
+# How much of its difference from the rest of its B-scan a window keeps, where that has one label.
+_OWN_SHARE = 0.5
 # The cells drawn from a scan: of each lesion, and of the background near lesions and elsewhere.
 _LESION_CELLS, _NEAR_CELLS, _OTHER_CELLS = 400, 1200, 6000
 _NEAR = 4
@@ -64,6 +66,9 @@ def choose_examples(features: FeatureMap, labels: Sequence[Label], share: float 
     The fields are the number of its ``label`` in ``labels``; its ``features``; the ``pixels`` that
     it stands for; its centre ``x`` and ``y`` on the overlay's plane; whether it is ``near`` a
     lesion; and the map's ``channels`` and ``calibrated``. ``share`` thins out the cells drawn.
+
+    A B-scan's windows are no repeats of each other, and a label for all of it is true of their
+    mean rather than of each. So they also have ``evened`` features, which centre on that mean.
     """
     if not labels:
         return np.empty(0)
@@ -75,10 +80,16 @@ def choose_examples(features: FeatureMap, labels: Sequence[Label], share: float 
     return np.asarray(table[np.argsort(table["label"], kind="stable")])
 
 
+def _evens(pipeline: Pipeline) -> bool:
+    return pipeline.profile.kind is ScanKind.BSCAN and pipeline.method.extractor.gives == "vector"
+
+
 def _table(features: FeatureMap, band: Band, chosen: Ints, label: int) -> Array:
     kind = band.features.dtype if features.cells is None else np.float16
     fields: list[Any] = [("features", kind, band.features.shape[1:]), ("label", np.int32, ())]
     fields += [(name, np.float32, ()) for name in ("pixels", "x", "y")]
+    if _evens(features.pipeline):
+        fields.append(("evened", *fields[0][1:]))
     fields += [("channels", np.int16, ()), ("calibrated", np.bool_, ()), ("near", np.bool_, ())]
     table = np.zeros(len(chosen), np.dtype(fields))
     table["features"], table["pixels"] = band.features[chosen], band.pixels[chosen]
@@ -113,7 +124,12 @@ def _windows(features: FeatureMap, labels: Sequence[Label], share: float) -> Ite
             full = np.flatnonzero(held >= least * held.max())
             wanted = int(min(wanted, len(full), MOST_WINDOWS))
             middles = (np.arange(wanted) + 0.5) * len(full) / wanted
-            yield _table(features, band, full[middles.astype(int)], number)
+            table = _table(features, band, full[middles.astype(int)], number)
+            if _evens(features.pipeline):
+                own = table["features"] - np.average(table["features"], 0, table["pixels"])
+                mean = np.average(band.features, 0, count[band.rows, band.columns])
+                table["evened"] = mean + _OWN_SHARE * own
+            yield table
 
 
 def _cells(features: FeatureMap, labels: Sequence[Label], share: float) -> Iterator[Array]:
@@ -191,7 +207,10 @@ def _copies(
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """One pipeline's examples. ``region`` numbers each one's label, and never falls."""
+    """One pipeline's examples. ``region`` numbers each one's label, and never falls.
+
+    ``evened`` features teach in place of the examples' own, where every B-scan has one label.
+    """
 
     pipeline: Pipeline
     features: Array
@@ -201,9 +220,12 @@ class Samples:
     places: Floats
     channels: int
     calibrated: bool
+    evened: Array | None = None
 
     @classmethod
-    def of_tables(cls, pipeline: Pipeline, tables: Sequence[Array]) -> "Samples":
+    def of_tables(
+        cls, pipeline: Pipeline, tables: Sequence[Array], one_label_each: bool = False
+    ) -> "Samples":
         """Join the examples of each label, as ``choose_examples`` gave them."""
         features, pixels, near = (
             np.concatenate([table[name] for table in tables])
@@ -212,9 +234,14 @@ class Samples:
         places = np.concatenate([np.column_stack([t["x"], t["y"]]) for t in tables])
         region = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
         channels, calibrated = int(tables[0]["channels"][0]), bool(tables[0]["calibrated"][0])
-        return cls(
-            pipeline, features, region, pixels.astype(float), near, places, channels, calibrated
-        )
+        evens = one_label_each and _evens(pipeline)
+        evened = np.concatenate([table["evened"] for table in tables]) if evens else None
+        pixels = pixels.astype(float)
+        return cls(pipeline, features, region, pixels, near, places, channels, calibrated, evened)
+
+    @property
+    def taught(self) -> Array:
+        return self.features if self.evened is None else self.evened
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -232,6 +259,7 @@ class Samples:
             pixels=self.pixels[kept],
             near=self.near[kept],
             places=self.places[kept],
+            evened=None if self.evened is None else self.evened[kept],
         )
 
     @property
@@ -272,7 +300,7 @@ class Dataset:
     def training_set(self, samples: Samples, seed: int) -> TrainingSet:
         labels, patients = self.labels[samples.region], self.patients[samples.region]
         return TrainingSet(
-            features=samples.features,
+            features=samples.taught,
             labels=labels,
             patients=patients,
             weights=balanced_weights(patients, labels, samples.shares),

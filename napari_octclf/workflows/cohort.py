@@ -115,7 +115,12 @@ class Cohort:
         """Return all examples under the first pipeline, label after label."""
         return np.concatenate([tables[0] for tables in self.tables])
 
+    @property
+    def one_label_each(self) -> bool:
+        return _one_label_each([row for scan in self.scans for row in scan.labelled.labels])
+
     def dataset(self) -> Dataset:
+        whole = self.one_label_each
         return Dataset(
             labels=np.array([row.label for row in self.rows]),
             patients=np.array([row.patient_id for row in self.rows]),
@@ -123,10 +128,16 @@ class Cohort:
             strengths=np.array([row.strength for row in self.rows]),
             suspicious=np.array([info.suspicious for info in self.classes]),
             samples=tuple(
-                Samples.of_tables(pipeline, [tables[index] for tables in self.tables])
+                Samples.of_tables(pipeline, [tables[index] for tables in self.tables], whole)
                 for index, pipeline in enumerate(self.pipelines)
             ),
         )
+
+
+def _one_label_each(rows: Sequence[Labelled]) -> bool:
+    return all(
+        r.strength == "whole" or (r.strength == "somewhere" and not r.suspicious) for r in rows
+    )
 
 
 Examples = list[Array] | OctclfError
@@ -250,10 +261,7 @@ def plan_cohort(
     scans = [scan for scan in scans if scan.record.id not in unlike]
     rows = [row for scan in scans for row in scan.labels]
     _require_said(state, rows)
-    one_label_each = all(
-        r.strength == "whole" or (r.strength == "somewhere" and not r.suspicious) for r in rows
-    )
-    methods = recipe.methods or auto_methods(profile, one_label_each)
+    methods = recipe.methods or auto_methods(profile, _one_label_each(rows))
     for method in methods:
         if (missing := method.unavailable()) is not None:
             raise OctclfError(missing)

@@ -36,7 +36,8 @@ class Plan(Record):
     protocol: Protocol = Field(
         default="default",
         title="How to deal out patients",
-        description="By default each fifth of the patients is tested by a model of the others.",
+        description="By default a fifth of the patients is tested at a time, or fewer where 50 or "
+        "more scans each have one label.",
     )
     repeats: int | None = Field(
         default=None,

@@ -347,7 +347,10 @@ def validate_cohort(
     """Validate on scans that have been described. Each fold adapts any ``saved`` members."""
     notes = [] if saved else check_classes(cohort, plan, FEWEST_PATIENTS)
     shared = _Shared(cohort.dataset(), cohort.scans, cohort.classes, plan, saved)
-    splits = _splits(cohort, by_side(shared.dataset)[0] if saved else shared.dataset, plan)
+    n_patients = len({scan.patient_id for scan in cohort.scans})
+    protocol = settle(plan.protocol, n_patients, len(cohort.scans) * cohort.one_label_each)
+    taught = by_side(shared.dataset)[0] if saved else shared.dataset
+    splits = _splits(cohort, taught, plan.but(protocol=protocol))
     message = "Testing on unseen patients"
     if follows_cohort(cohort) and not saved:
         outcomes = []
@@ -371,7 +374,7 @@ def validate_cohort(
         recipe=recipe,
         methods=Recipe(name=recipe.name, methods=tuple(each.method for each in cohort.pipelines)),
         plan=plan,
-        protocol=settle(plan.protocol, len({scan.patient_id for scan in cohort.scans})),
+        protocol=protocol,
         profile=cohort.pipelines[0].profile,
         classes=cohort.classes,
         scores=tuple(sorted(scores, key=lambda s: (s.repeat, s.scan_id, s.region_id))),

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from napari_octclf.evaluation.heldout import balanced_weights, make_folds
+from napari_octclf.evaluation.heldout import balanced_weights, make_folds, settle
 
 
 def cohort(seed, n_patients):
@@ -38,3 +38,12 @@ def test_classes_weigh_the_same_and_so_do_the_patients_in_a_class(seed):
         own = labels == label
         totals = [weights[own & (patients == each)].sum() for each in set(patients[own])]
         np.testing.assert_allclose(totals, len(labels) / len(set(labels)) / len(totals))
+
+
+def test_many_pictures_with_one_label_each_get_the_released_folds():
+    assert (settle("default", 140, 295), settle("default", 10, 323)) == (
+        "ten-folds",
+        "leave-one-out",
+    )
+    assert {settle("default", 140), settle("default", 10, 20)} == {"five-folds"}
+    assert settle("five-folds", 140, 295) == "five-folds"

@@ -40,3 +40,16 @@ def test_a_method_that_is_worse_than_chance_is_not_turned_round():
     calibrated = blend([wrong], fit_powers(wrong[None], labels, np.ones(N), N))
     assert abs(calibrated - 0.5).max() < 0.05
     assert (calibrated.argmax(axis=1) == wrong.argmax(axis=1)).all()
+
+
+def test_weak_methods_do_not_water_down_a_strong_one():
+    """With 60 patients, three weak methods that share their errors are no help to a strong one."""
+    shares = []
+    for seed in range(20):
+        rng, labels = np.random.default_rng(seed), np.arange(60) % 2
+        weak = 0.4 * (2 * labels - 1) + rng.normal(size=60) + rng.normal(0, 0.3, (3, 60))
+        evidence = np.vstack([weak, 1.6 * (2 * labels - 1) + rng.normal(size=60)])
+        held_out = softmax(np.stack([-evidence, evidence], axis=2), axis=2)
+        powers = fit_powers(held_out, labels, np.ones(60), 60)
+        shares.append(powers[3] / powers.sum())
+    assert np.mean(shares) > 0.85
