@@ -77,17 +77,14 @@ class Pulse:
         show(what, f"{self.longest * 1000:.0f} ms", "100 ms")
 
 
-def time_to_screen(canvas, move, arrived=lambda _: True):
+def time_to_screen(move, wait):
     """Return the median time from moving a slider until the new slice has been drawn."""
-    times, frames = [], []
+    times = []
     for position in range(20, 60, 2):
-        frames.clear()
-        canvas.frameSwapped.connect(note := lambda at=position: frames.append(arrived(at)))
         start = time.perf_counter()
         move(position)
-        until(lambda: any(frames))
+        wait(position)
         times.append(time.perf_counter() - start)
-        canvas.frameSwapped.disconnect(note)
         pause = time.perf_counter()
         until(lambda pause=pause: time.perf_counter() > pause + 0.05)
     return float(np.median(times))
@@ -98,13 +95,14 @@ def plain_napari(path):
     viewer.window.resize(*SIZE)
     viewer.add_image(np.load(path, mmap_mode="r"), contrast_limits=(0, 255))
     window = next(w for w in QApplication.topLevelWidgets() if w.windowTitle() == "napari")
-    times = {}
+    times, frames = {}, []
+    window.findChild(QOpenGLWidget).frameSwapped.connect(lambda: frames.append(True))
     for name, order in (("depth", (2, 0, 1)), ("B-scan", (0, 2, 1))):
         viewer.dims.order = order
         viewer.reset_view()
         times[name] = time_to_screen(
-            window.findChild(QOpenGLWidget),
-            lambda position, axis=order[0]: viewer.dims.set_current_step(axis, position),
+            lambda at, axis=order[0]: (viewer.dims.set_current_step(axis, at), frames.clear()),
+            lambda _: until(lambda: frames),
         )
     viewer.close()
     return times
@@ -122,14 +120,15 @@ def sliders(workspace, path):
         shown["before"] = enface.layers[PICTURE].data
         bar.level.setValue(position)
 
+    def drawn(pane, arrived):
+        return lambda at: (until(partial(arrived, at)), pane.repaint())
+
     ours = {
         "depth": time_to_screen(
-            enface.findChild(QOpenGLWidget),
-            move_depth,
-            lambda _: enface.layers[PICTURE].data is not shown["before"],
+            move_depth, drawn(enface, lambda _: enface.layers[PICTURE].data is not shown["before"])
         ),
         "B-scan": time_to_screen(
-            bscan.findChild(QOpenGLWidget), bar.bscan.setValue, lambda y: bscan.frame.bscan == y
+            bar.bscan.setValue, drawn(bscan, lambda y: bscan.frame.bscan == y)
         ),
     }
     for name, theirs in plain_napari(path).items():
@@ -196,7 +195,7 @@ def stalls(study_folder):
     session, pulse = workspace.session, Pulse()
     until(lambda: time.perf_counter() > opened + 0.1)
     wait = partial(until, lambda: time.perf_counter() > opened + 5)
-    pulse.during(workspace, "the first seconds, as the panes are made", wait)
+    pulse.during(workspace, "the first seconds, as the parts are added", wait)
     opener = workspace.findChild(opening.Opener)
     pulse.during(workspace, "opening the first study", lambda: opener.open(study_folder))
     first_picture(workspace, pulse, [*session.state.scans.values()][-1], "a full-size volume")

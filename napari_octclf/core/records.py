@@ -22,6 +22,8 @@ class Record(BaseModel):
 
     model_config = ConfigDict(
         frozen=True,
+        # Building every record's checks on import would slow each start.
+        defer_build=True,
         extra="forbid",
         allow_inf_nan=False,
         # A field's alias is its name in stored files, which never changes.

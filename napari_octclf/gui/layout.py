@@ -258,5 +258,4 @@ QAbstractItemView::indicator { width: 13px; height: 13px; border: 1px solid gray
 QAbstractItemView::indicator:checked { background: #0072b2; image: url("theme_dark:/check.svg"); }
 #notice { background: black; }
 #notice QLabel { background: black; color: white; }
-#glass { background: transparent; }
 """

@@ -59,6 +59,8 @@ class Selection(QObject):
         The chosen scan once its file is open. Its methods compute, so call them in a job.
     surface
         Of a volume or B-scan, once it has been found.
+    opening
+        Emitted before anything of a study is shown.
     settled
         Emitted when the chosen scan needs no more work to be shown.
     problem
@@ -73,6 +75,7 @@ class Selection(QObject):
         work and no case record, and there is no model.
     """
 
+    opening = Signal()
     study_changed = Signal()
     state_changed = Signal()
     scan_changed = Signal()
@@ -107,6 +110,8 @@ class Selection(QObject):
 
     def set_study(self, study: Study | None) -> None:
         """Show a study in place of the current one, which is closed and has its jobs cancelled."""
+        if study is not None:
+            self.opening.emit()
         self.select_scan(None)
         self.blind.set(False)
         self.jobs.cancel()

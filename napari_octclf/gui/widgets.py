@@ -96,10 +96,13 @@ def swatch(colour: str) -> QIcon:
 
 
 def to_image(picture: Bytes) -> QImage:
-    """Return a copy of an RGB array."""
-    rows, columns, _ = picture.shape
-    pixels = picture.tobytes()
-    return QImage(pixels, columns, rows, 3 * columns, QImage.Format.Format_RGB888).copy()
+    """Return a copy of an RGB or RGBA array, or of levels that still need a colour table."""
+    (rows, columns, *channels), kinds, pixels = picture.shape, QImage.Format, picture.tobytes()
+    if not channels:
+        return QImage(pixels, columns, rows, columns, kinds.Format_Indexed8).copy()
+    kind = kinds.Format_RGB888 if channels == [3] else kinds.Format_RGBA8888
+    image = QImage(pixels, columns, rows, channels[0] * columns, kind)
+    return image.convertToFormat(kinds.Format_ARGB32_Premultiplied)
 
 
 def _fill(layout: QBoxLayout, widgets: tuple[QWidget | None, ...]) -> QBoxLayout:

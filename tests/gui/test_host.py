@@ -138,3 +138,14 @@ def test_the_command_fills_a_small_screen_without_clipping(stranger, study, add_
     user.menu("Quit", wait=False)
     QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     assert job.cancelled
+
+
+def test_the_welcome_screen_comes_first_and_the_other_parts_follow(stranger, qtbot):
+    viewer, workspace = open_window()
+    stranger.workspace, entries = workspace, workspace.menu_bar.menus["Study"].actions
+    assert stranger.button("Open a study").isEnabled()
+    assert not workspace.views
+    qtbot.waitUntil(lambda: entries()[-1].text() == "Quit", timeout=60_000)
+    assert "enface" in workspace.views
+    assert stranger.button("Open a study").isEnabled()
+    viewer.close()

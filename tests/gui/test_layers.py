@@ -9,7 +9,7 @@ import napari_octclf as octclf
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.scan import Plane, Scan, ScanDescription, Spacing
 from napari_octclf.gui import layers
-from napari_octclf.gui.host import LayerExchange
+from napari_octclf.gui.exchange import LayerExchange
 from napari_octclf.gui.layers import LayerGrid
 from napari_octclf.study.placement import regions_on_scan
 from napari_octclf.workflows.predict import predict_scan

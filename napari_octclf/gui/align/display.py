@@ -306,7 +306,7 @@ def power_text(power: float) -> str:
 
 
 def _with_margin(field: shapely.Geometry, shape: tuple[int, int], zoom: float) -> Box:
-    """Return a box around the view. It keeps its size in a pan, which napari draws faster."""
+    """Return a box around the view."""
     low, high = np.reshape(field.bounds, (2, 2))[:, ::-1]
     wide = np.minimum((high - low) * (1 + 2 * _MARGIN), _MOST_DETAIL_PX / zoom)
     size = np.minimum(np.round(np.maximum(wide, high - low)) + 6, shape).astype(int)

@@ -1,22 +1,20 @@
-"""Which picture a pane shows, how its pixels lie in the world, and the napari canvas under it."""
+"""Which picture a pane shows, how its pixels lie in the world, and how it is drawn."""
 
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import shapely
-from napari.components import ViewerModel
-from napari.layers import Image
-from napari.qt import QtViewer
-from napari.utils.action_manager import action_manager
+from napari.utils.colormaps import ensure_colormap
 from qtpy.QtCore import QPointF, QRectF, Qt, Signal
-from qtpy.QtGui import QTransform
+from qtpy.QtGui import QImage, QPainter, QTransform
 from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.arrays import Array, Floats
 from napari_octclf.core.geometry import whole_plane
 from napari_octclf.core.scan import Plane, ScanKind, depth_step_um, plane_pixel_um, plane_shape
+from napari_octclf.gui.widgets import to_image
 from napari_octclf.study.records import Region, ScanRecord
 
 Point = tuple[float, float]
@@ -245,10 +243,6 @@ class Viewport(QWidget):
         self.look(self.centre + offset / self.zoom - offset / zoom, zoom)
 
 
-# napari counts (row, column) where the rest of the program counts (x, y).
-_SWAP = np.array([[0, 1, 0], [1, 0, 0], [0, 0, 1]])
-
-
 @dataclass(frozen=True, eq=False)
 class Layer:
     """A picture that is stretched over a pane's frame, whatever its own size.
@@ -273,112 +267,53 @@ class Layer:
         left, top = columns.start + (across - 1) / 2, rows.start + (down - 1) / 2
         return np.array([[across, 0, left], [0, down, top], [0, 0, 1]])
 
-
-def new_viewer() -> tuple[ViewerModel, QtViewer]:
-    """Return a napari viewer of our own, on black, which takes no keys and no dropped files."""
-    viewer = ViewerModel()
-    viewer.canvas.background_color_override = "black"
-    # It binds the same shortcuts again, and for each one every viewer would rewrite its tips.
-    with action_manager.events.shortcut_changed.blocker():
-        widget = QtViewer(viewer)
-    widget.dims.hide()
-    widget.setAcceptDrops(False)
-    widget.canvas.native.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-    return viewer, widget
-
-
-def discard(widget: QtViewer) -> None:
-    """Remove a viewer's widget, which then draws no more."""
-    widget.canvas.native.hide()
-    widget.hide()
-    widget.deleteLater()
-
-
-class PaneCanvas:
-    """Making or removing a napari layer is slow, so spare ones are kept and given new data."""
-
-    def __init__(self) -> None:
-        self.viewer, self.widget = new_viewer()
-        self._sources: dict[Image, Array] = {}
-        self._background = "black"
-
-    def set_background(self, colour: str) -> None:
-        if colour != self._background:
-            self.viewer.canvas.background_color_override = self._background = colour
-
-    def _add_spare(self, colour: bool) -> Image:
-        blank = np.zeros((8, 8, 4) if colour else (8, 8), np.uint8)
-        image = Image(blank, rgb=colour, contrast_limits=(0, 255), visible=False)
-        self.viewer.add_layer(image)
+    @cached_property
+    def _image(self) -> QImage:
+        if self.data.ndim == 3:
+            return to_image(_stretched(self.data, self.limits))
+        low, high = self.limits
+        if self.data.dtype == np.uint8:
+            levels, shares = self.data, (np.arange(256) - low) / (high - low)
+        else:
+            scaled = np.clip((self.data - np.float32(low)) * (254 / (high - low)), 0, 254) + 0.5
+            levels, shares = np.nan_to_num(scaled, nan=255), np.append(np.arange(255) / 254, np.nan)
+        rgba = np.round(255 * colours_of(self.colormap, shares)).astype(np.int64)
+        image = to_image(levels.astype(np.uint8, copy=False))
+        image.setColorTable((rgba << (16, 8, 0, 24)).sum(axis=1).tolist())
         return image
 
-    def warm_up(self) -> Iterator[None]:
-        """Make the usual layers, one at each step, until a picture is shown."""
-        for colour in (False, True, True):
-            yield
-            if self._sources:
-                return
-            self._add_spare(colour).visible = True
-            yield
-            # This compiles its shaders.
-            self.widget.canvas.native.grabFramebuffer()
+    @cached_property
+    def _reduced(self) -> dict[int, QImage]:
+        return {1: self._image}
 
-    def show(self, layers: Sequence[Layer], shape: tuple[int, int], to_world: Floats) -> None:
-        """Show these pictures and no others, the first at the bottom."""
-        stack = self.viewer.layers
-        spare = [image for image in stack if isinstance(image, Image)]
-        images = []
-        for layer in layers:
-            colour = layer.data.ndim == 3
-            image = next((image for image in spare if image.rgb == colour), None)
-            spare = [other for other in spare if other is not image]
-            images.append(image := self._add_spare(colour) if image is None else image)
-            self._fill(image, layer, _SWAP @ to_world @ layer.to_frame(shape) @ _SWAP)
-        for image in spare:
-            _update(image, visible=False)
-        if [image for image in stack if image.visible] != images:
-            for image in images:
-                stack.move(stack.index(image), len(stack))
-
-    def _fill(self, image: Image, layer: Layer, affine: Floats) -> None:
-        moved = not np.array_equal(image.affine.affine_matrix, affine)
-        if self._sources.get(image) is not layer.data:
-            self._sources[image] = layer.data
-            # Drawing new data places it too. These events would only make the viewer work out
-            # its sliders again, which takes 30 ms each time, and a pane has none.
-            with image.events.affine.blocker(), image.events.data.blocker():
-                if moved:
-                    image.affine = affine
-                _set_data(image, layer.data)
-        elif moved:
-            image.affine = affine
-        if not image.rgb and image.colormap.name != layer.colormap:
-            image.colormap = layer.colormap
-        _update(image, interpolation2d="linear" if layer.smooth else "nearest")
-        _update(image, opacity=layer.opacity, contrast_limits=list(layer.limits), visible=True)
-
-    def look(self, centre: tuple[float, float], zoom: float) -> None:
-        """Put a world (x, y) in the middle, at ``zoom`` screen pixels to a world unit."""
-        camera = self.viewer.scene.camera
-        camera.center = (0.0, centre[1], centre[0])
-        if camera.zoom == zoom:
-            # A resize changes the canvas's zoom without the model's knowing.
-            camera.events.zoom(value=zoom)
-        camera.zoom = zoom
+    def paint(self, painter: QPainter, shape: tuple[int, int], to_screen: QTransform) -> None:
+        """Draw it over a frame of that shape, whose pixels ``to_screen`` carries."""
+        (a, b, c), (d, e, f), _ = self.to_frame(shape).tolist()
+        placed = QTransform.fromTranslate(-0.5, -0.5) * QTransform(a, d, b, e, c, f) * to_screen
+        image, shrunk = self._image, abs(placed.determinant()) ** -0.5
+        if self.smooth and (step := 2 ** int(max(math.log2(shrunk) - 0.5, 0))) > 1:
+            # Interpolating between four pixels of many would turn nuclei into noise.
+            if step not in self._reduced:
+                width, mode = max(image.width() // step, 1), Qt.TransformationMode
+                self._reduced[step] = image.scaledToWidth(width, mode.SmoothTransformation)
+            image, (rows, columns) = self._reduced[step], self.data.shape[:2]
+            placed = QTransform.fromScale(columns / image.width(), rows / image.height()) * placed
+        seen = placed.inverted()[0].mapRect(QRectF(painter.window())).adjusted(-2, -2, 2, 2)
+        if not (part := (seen & QRectF(image.rect())).toAlignedRect()).isEmpty():
+            painter.setTransform(placed)
+            painter.setOpacity(self.opacity)
+            painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform, self.smooth)
+            painter.drawImage(part.topLeft(), image, part)
 
 
-def _set_data(image: Image, data: Array) -> None:
-    held = np.asarray(image.data)
-    if (held.shape, held.dtype) == (data.shape, data.dtype):
-        # Several times as fast as new data, for which napari measures everything again.
-        held[...] = data
-        image.refresh(thumbnail=False, extent=False, highlight=False)
-    else:
-        image.data = np.array(data, order="C")
+def colours_of(colormap: str, shares: Floats) -> Floats:
+    """Return a napari colormap's RGBA from 0 to 1 at some shares of its length. NaN is clear."""
+    rgba = ensure_colormap(colormap).map(np.nan_to_num(shares).clip(0, 1))
+    return np.asarray(rgba * np.isfinite(shares)[:, None])
 
 
-def _update(image: object, **values: object) -> None:
-    # napari redraws on every assignment, even of the same value.
-    for name, value in values.items():
-        if getattr(image, name) != value:
-            setattr(image, name, value)
+def _stretched(colour: Array, limits: tuple[float, float]) -> Array:
+    if limits == (0, 255):
+        return colour
+    levels = np.interp(np.arange(256), limits, (0, 255)).round().astype(np.uint8)
+    return np.dstack([levels[colour[..., :3]], colour[..., 3:]])

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 import shapely
-from napari.utils.colormaps import ensure_colormap
 from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import (
     QBrush,
@@ -21,7 +20,7 @@ from qtpy.QtGui import (
 )
 
 from napari_octclf.core.arrays import Floats
-from napari_octclf.gui.panes.canvas import PixelGrid, length_text
+from napari_octclf.gui.panes.canvas import PixelGrid, colours_of, length_text
 
 SHADE = QColor(0, 0, 0, 165)
 _DOT_RADIUS_PX = 4.0
@@ -181,9 +180,7 @@ def _paint_colour_bar(painter: QPainter, corner: QPointF, bar: ColourBar) -> Non
     box = QRectF(corner.x() + tag_width(painter, low), corner.y() + line, 100, line)
     gradient = QLinearGradient(box.topLeft(), box.topRight())
     stops = np.linspace(0, 1, 17)
-    for stop, (red, green, blue, _) in zip(
-        stops, ensure_colormap(bar.colormap).map(stops), strict=True
-    ):
+    for stop, (red, green, blue, _) in zip(stops, colours_of(bar.colormap, stops), strict=True):
         gradient.setColorAt(stop, QColor.fromRgbF(red, green, blue))
     painter.fillRect(box, gradient)
     paint_tag(painter, box.topRight(), high)

@@ -1,26 +1,23 @@
 """One picture of the window, with what is drawn over it and the tools that take the mouse."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import shapely
-from qtpy.QtCore import QPointF, QRectF, Qt, QTimer, Signal
-from qtpy.QtGui import QColor, QPainter
+from qtpy.QtCore import QPointF, QRectF, Qt, Signal
+from qtpy.QtGui import QColor, QPainter, QPixmap, QTransform
 from qtpy.QtWidgets import QFrame, QVBoxLayout, QWidget
 
 from napari_octclf.core.arrays import Floats
 from napari_octclf.gui.dialogs import reporting
 from napari_octclf.gui.panes.canvas import (
     Layer,
-    PaneCanvas,
     PixelGrid,
     Point,
     Viewport,
-    discard,
     length_text,
-    matrix_of,
 )
 from napari_octclf.gui.panes.marks import (
     ColourBar,
@@ -85,7 +82,7 @@ _ZOOM_PER_NOTCH = 1.25
 
 
 class Glass(QWidget):
-    """The clear sheet over a canvas: it is drawn on, and it turns the mouse into gestures."""
+    """The sheet that a pane is drawn on. It turns the mouse into gestures."""
 
     def __init__(self, pane: "Pane") -> None:
         super().__init__()
@@ -97,7 +94,7 @@ class Glass(QWidget):
         self.setMouseTracking(True)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.setCursor(Qt.CursorShape.CrossCursor)
-        self.setObjectName("glass")
+        self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
 
     @property
     def _tool(self) -> Tool:
@@ -245,16 +242,15 @@ class Pane(Viewport):
         self.from_scan: Callable[[Floats], Floats] | None = None
         self.scan_frame: PixelGrid | None = None
         self.alt_held = self.for_comparison = False
-        self.canvas: PaneCanvas | None = None
         self._items: dict[str, _Item] = {}
         self._hide_predictions = False
         self._background = "black"
-        self._shown_angle = 0.0
+        self._backdrop: QPixmap | None = None
         self.glass = Glass(self)
         self.glass.setParent(self)
         self.notice = Notice(self)
         self.setMinimumSize(160, 110)
-        self.view_changed.connect(self._show_view)
+        self.view_changed.connect(self._repaint_layers)
         self.hide()
 
     def set_frame(self, frame: PixelGrid | None, title: str = "", simulated: bool = False) -> None:
@@ -272,7 +268,7 @@ class Pane(Viewport):
         if (before is None) != (frame is None):
             self.setVisible(frame is not None)
         if other or (before and frame and before.matrix != frame.matrix):
-            self._show_layers()
+            self._repaint_layers()
             self._settle(refit=True)
         self.frame_changed.emit()
 
@@ -314,13 +310,12 @@ class Pane(Viewport):
         else:
             self._items[name] = _Item(layer, marks, key, prediction)
         if layer is not (before.layer if before else None):
-            self._show_layers()
+            self._backdrop = None
         self.glass.update()
 
     def hide_predictions(self, hidden: bool) -> None:
         self._hide_predictions = hidden
-        self._show_layers()
-        self.glass.update()
+        self._repaint_layers()
 
     def _visible(self) -> dict[str, _Item]:
         ordered = sorted(
@@ -352,51 +347,27 @@ class Pane(Viewport):
     def keys(self) -> list[Legend | ColourBar]:
         return [item.key for item in self._visible().values() if item.key is not None]
 
-    def _make_canvas(self) -> PaneCanvas:
-        """Make the canvas late, since that is slow and many panes are never used."""
-        if self.canvas is None:
-            self.canvas = PaneCanvas()
-            self.canvas.widget.setParent(self)
-            self.canvas.widget.show()
-            self.canvas.widget.lower()
-        return self.canvas
+    def _repaint_layers(self) -> None:
+        self._backdrop = None
+        self.glass.update()
 
-    def warm_up(self) -> Iterator[None]:
-        """Make the canvas and its layers in short steps, so that the first picture is no stall."""
-        canvas = self._make_canvas()
-        for _ in canvas.warm_up():
-            yield
-            if self.canvas is not canvas:
-                return
-
-    def drop_canvas(self) -> None:
-        """Let go of the canvas. Another is made when the pane is next shown."""
-        if self.canvas is not None:
-            discard(self.canvas.widget)
-            self.canvas = None
-
-    def showEvent(self, _: Any) -> None:
-        if self.canvas is None:
-            QTimer.singleShot(0, self._show_layers)
-
-    def _show_layers(self) -> None:
-        # With nothing to show, the glass is painted black over whatever the canvas holds.
-        if self.frame is None or not self.layers:
-            return
-        canvas = self._make_canvas()
-        count, size = len(canvas.viewer.layers), canvas.widget.size()
-        canvas.widget.setGeometry(self.rect())
-        canvas.set_background(self._background)
-        self._shown_angle, to_world = self.angle, matrix_of(self.frame.to_world * self.turning)
-        canvas.show([*self.layers.values()], self.frame.shape, to_world)
-        if count != len(canvas.viewer.layers) or size != self.size():
-            # napari moves its camera when it is resized or given its first layer.
-            self._show_view()
+    def _painted_layers(self) -> QPixmap:
+        """They are kept, since marks change at every move of the pointer and pictures do not."""
+        ratio = self.devicePixelRatioF()
+        if self._backdrop is None or self._backdrop.size() != self.size() * ratio:
+            self._backdrop = QPixmap(self.size() * ratio)
+            self._backdrop.fill(QColor(self._background if self.layers else "black"))
+            to_screen = self.to_screen * QTransform.fromScale(ratio, ratio)
+            with QPainter(self._backdrop) as painter:
+                for layer in self.layers.values():
+                    if self.frame is not None:
+                        layer.paint(painter, self.frame.shape, to_screen)
+            self._backdrop.setDevicePixelRatio(ratio)
+        return self._backdrop
 
     def paint(self, painter: QPainter) -> None:
         area = QRectF(self.rect())
-        if not self.layers:
-            painter.fillRect(area, QColor("black"))
+        painter.drawPixmap(0, 0, self._painted_layers())
         if self.frame is None:
             return
         to_screen = self.to_screen
@@ -407,18 +378,9 @@ class Pane(Viewport):
         paint_scale_bar(painter, area, self.frame, to_screen)
         paint_title(painter, area, self.title, self.simulated)
 
-    def _show_view(self) -> None:
-        if self.canvas is not None:
-            if self._shown_angle != self.angle:
-                self._show_layers()
-            self.canvas.look(self.turning.map(self.centre.x(), self.centre.y()), self.zoom)
-        self.glass.update()
-
     def resizeEvent(self, _: Any) -> None:
         self.glass.setGeometry(self.rect())
         self.notice.setGeometry(self.rect())
-        if self.canvas is not None and self.layers:
-            self.canvas.widget.setGeometry(self.rect())
         self._settle()
 
 

@@ -9,6 +9,8 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image
 from napari.qt import QtViewer
+from napari.utils.action_manager import action_manager
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QWidget
 from skimage.measure import block_reduce
 
@@ -16,7 +18,6 @@ from napari_octclf.core.arrays import Array, Bytes
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import Plane, ScanKind, depth_step_um
-from napari_octclf.gui.panes.canvas import discard, new_viewer
 from napari_octclf.gui.session import Selection
 from napari_octclf.gui.widgets import label, stack
 from napari_octclf.optics.multilayer import CHANNELS
@@ -162,6 +163,19 @@ def reduced_copy(prepared: PreparedScan, progress: Progress) -> Reduced:
     return np.stack(rows, axis=1), tuple(np.multiply(sides, (z, y, x)).tolist())
 
 
+def _new_viewer() -> tuple[ViewerModel, QtViewer]:
+    """Return a napari viewer of our own, on black, which takes no keys and no dropped files."""
+    viewer = ViewerModel()
+    viewer.canvas.background_color_override = "black"
+    # It binds the same shortcuts again, and for each one every viewer would rewrite its tips.
+    with action_manager.events.shortcut_changed.blocker():
+        widget = QtViewer(viewer)
+    widget.dims.hide()
+    widget.setAcceptDrops(False)
+    widget.canvas.native.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    return viewer, widget
+
+
 class VolumePage(QWidget):
     def __init__(self, selection: Selection, show_page: Callable[[str, QWidget], None]) -> None:
         super().__init__()
@@ -174,7 +188,9 @@ class VolumePage(QWidget):
 
     def drop_canvas(self) -> None:
         for widget in self.findChildren(QtViewer):
-            discard(widget)
+            widget.canvas.native.hide()
+            widget.hide()
+            widget.deleteLater()
         self.viewer = self._shown = None
 
     def open(self) -> None:
@@ -199,7 +215,7 @@ class VolumePage(QWidget):
 
     def _show(self, prepared: PreparedScan, reduced: Reduced) -> None:
         if self.viewer is None:
-            self.viewer, widget = new_viewer()
+            self.viewer, widget = _new_viewer()
             self._layout.addWidget(widget, 1)
         data, sides = reduced
         low, high = np.percentile(data[::2, ::2, ::2], [40, 99.9]).tolist()

@@ -94,6 +94,7 @@ def _add_welcome(workspace: Workspace, opener: Opener) -> None:
             welcome.list_recent()
 
     workspace.session.study_changed.connect(switch)
+    switch()
 
 
 def _add_notices(workspace: Workspace) -> None:

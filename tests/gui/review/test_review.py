@@ -160,8 +160,7 @@ def test_pictures_come_before_the_surface_and_never_from_the_last_scan(
     assert picture(workspace.pictures.enface).shape == (30, 30)
     assert workspace.session.surface is None
 
-    # A deleted layer is only a copy, and a missing file is explained where its picture would be.
-    workspace.pictures.enface.canvas.viewer.layers.clear()
+    # A missing file is explained where its picture would be.
     workspace.pictures.go_to(slow.id)
     user.wait()
     assert (
