@@ -3,13 +3,14 @@
 Points are (x, y) in pixels, and (0, 0) is the first pixel's centre.
 """
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
 import shapely
 from pydantic import PlainSerializer, PlainValidator, PositiveFloat
 
-from napari_octclf.core.arrays import Mask
+from napari_octclf.core.arrays import Floats, Mask
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.records import Record
 
@@ -25,6 +26,16 @@ def clean_outline(geometry: shapely.Geometry) -> shapely.Geometry:
     if geometry.area == 0:
         raise OctclfError("This outline encloses nothing. Draw at least three points off a line.")
     return shapely.force_2d(geometry)
+
+
+def move_shape(shape: shapely.Geometry, move: Callable[[Floats], Floats]) -> shapely.Geometry:
+    """Move a shape's points, each once: a matrix product may round a ring's two ends apart."""
+
+    def once(points: Floats) -> Floats:
+        _, first, back = np.unique(points[:, 0] + 1j * points[:, 1], True, True)
+        return move(points[first])[back]
+
+    return shapely.transform(shape, once)
 
 
 def _revive(value: Any) -> shapely.Geometry:

@@ -14,6 +14,7 @@ from napari.utils.notifications import show_info
 
 from napari_octclf.core.arrays import Array, Floats, Mask
 from napari_octclf.core.errors import MissingInfoError, OctclfError
+from napari_octclf.core.geometry import move_shape
 from napari_octclf.core.scan import Plane, Scan, ScanDescription, ScanKind, depth_step_um
 from napari_octclf.importing.folders import is_series
 from napari_octclf.io.formats.registry import format_of, open_stored
@@ -327,7 +328,7 @@ def _of_labels(layer: Labels, grid: LayerGrid) -> Iterator[LayerOutline]:
                 return _outline(at, plane)
 
             bscan = _bscan(_on_grid(layer, grid, np.full((1, len(axes)), y)), plane)
-            outline = shapely.transform(trace(mask), move)
+            outline = move_shape(trace(mask), move)
             yield LayerOutline(outline, plane, bscan, names.get(value), value)
 
 

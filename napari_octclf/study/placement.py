@@ -10,6 +10,7 @@ import shapely
 from napari_octclf.alignment.transform import Transform
 from napari_octclf.core.arrays import Floats
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.geometry import move_shape
 from napari_octclf.core.scan import Plane, plane_pixel_um
 from napari_octclf.study.records import Region, ScanRecord, Settlement
 from napari_octclf.study.state import State
@@ -41,7 +42,7 @@ class PlacedRegion:
 
 def carry(outline: shapely.Geometry, move: Callable[[Floats], Floats]) -> shapely.Geometry:
     """Return an outline in another frame."""
-    moved = shapely.transform(shapely.segmentize(outline, outline.length / _PIECES), move)
+    moved = move_shape(shapely.segmentize(outline, outline.length / _PIECES), move)
     return shapely.make_valid(moved, method="structure", keep_collapsed=False).simplify(0.01)
 
 

@@ -5,7 +5,7 @@ from shapely import box
 
 from napari_octclf.core.geometry import rasterise
 from napari_octclf.core.scan import ScanDescription
-from napari_octclf.study.placement import disagreements, list_regions, training_regions
+from napari_octclf.study.placement import carry, disagreements, list_regions, training_regions
 from napari_octclf.study.records import Region, ScanRecord, Source
 
 
@@ -103,3 +103,10 @@ def test_two_readers_train_what_a_count_of_pixels_says_that_they_agree_on(study,
     for each in training_regions(study.state, 1):
         found[rasterise(each.outline, field)] = each.region.class_id
     np.testing.assert_array_equal(found, expected)
+
+
+def test_an_outline_stays_closed_when_each_row_is_rounded_differently():
+    def move(points):
+        return 2 * points + 1e-13 * np.arange(len(points))[:, None]
+
+    assert (carry(box(1, 1, 4, 3), move) ^ box(2, 2, 8, 6)).area < 1e-6

@@ -12,7 +12,7 @@ from qtpy.QtGui import QImage, QPainter, QTransform
 from qtpy.QtWidgets import QWidget
 
 from napari_octclf.core.arrays import Array, Floats
-from napari_octclf.core.geometry import whole_plane
+from napari_octclf.core.geometry import move_shape, whole_plane
 from napari_octclf.core.scan import Plane, ScanKind, depth_step_um, plane_pixel_um, plane_shape
 from napari_octclf.gui.widgets import to_image
 from napari_octclf.study.records import Region, ScanRecord
@@ -108,7 +108,7 @@ def matrix_of(transform: QTransform) -> Floats:
 
 def through(shape: shapely.Geometry, matrix: Floats) -> shapely.Geometry:
     """Return a shape as a 3×3 matrix carries it."""
-    return shapely.transform(shape, lambda points: points @ matrix[:2, :2].T + matrix[:2, 2])
+    return move_shape(shape, lambda points: points @ matrix[:2, :2].T + matrix[:2, 2])
 
 
 class Viewport(QWidget):
