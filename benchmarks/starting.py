@@ -58,15 +58,17 @@ def plain_napari():
 
 def user(until):
     """Wait for the window and its picture, then make the three clicks to an overlay."""
-    from qtpy.QtWidgets import QApplication
+    from qtpy.QtWidgets import QApplication, QPushButton
 
-    from napari_octclf.gui.predict.step import PredictControls
     from napari_octclf.gui.workspace import Workspace
 
     workspace = next(w for w in QApplication.allWidgets() if isinstance(w, Workspace))
     session, pane = workspace.session, workspace.pictures.enface
     yield from shown(workspace.window())
     mark("window")
+    while not any(action.text() == "Quit" for action in workspace.actions()):
+        yield
+    mark("every part")
     if until == "window":
         return
     while not (pane.layers and pane.title.startswith("En face")):
@@ -79,7 +81,13 @@ def user(until):
     session.step.set("Predict")
     while session.prepared is None:
         yield
-    workspace.findChild(PredictControls).go.click()
+    next(b for b in workspace.findChildren(QPushButton) if b.text() == "Train and predict").click()
+    while "first look" not in pane.layers:
+        yield
+    workspace.window().repaint()
+    mark("preview")
+    if until == "preview":
+        return
     while session.learning.overlay.value is None:
         yield
     workspace.window().repaint()

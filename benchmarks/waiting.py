@@ -145,6 +145,7 @@ def start(folder):
     plain = plain_napari(folder)
     empty = quickest(partial(started, folder, "window"), 3)
     show_start("Second start to a usable window", empty["window"], plain, "1.2×")
+    show_start("  to having every step behind it", empty["every part"], plain)
     study = quickest(partial(started, folder, "picture", outlined(folder)), 2)
     show_start("  on a study, to its en-face picture", study["picture"], plain)
 
@@ -152,7 +153,8 @@ def start(folder):
 def demo(folder):
     plain, arguments = plain_napari(folder), ("overlay", "demo", "--out", folder / "demo")
     times = started(folder, *arguments, kernels=folder / "no kernels")
-    show_start("First demo to its overlay", times["overlay"], plain, "3×")
+    show_start("First demo to its first overlay, the preview", times["preview"], plain, "3×")
+    show_start("  to the trained model's overlay", times["overlay"], plain)
     show_start("  to its en-face picture", times["picture"], plain)
 
 

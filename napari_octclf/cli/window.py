@@ -3,6 +3,8 @@
 import gc
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -12,6 +14,7 @@ from cyclopts import Parameter
 
 from napari_octclf.cli.options import print_notes, progress_bar
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.progress import Progress
 
 
 def open_window(path: Path | None = None, /) -> None:
@@ -52,21 +55,38 @@ def demo(
     from napari_octclf.study.study import is_study
 
     folder = (out or (demo_folder("Simulated 38 patients") if paper else demo_folder())).resolve()
+    make = partial(make_demo, folder, cohort=PAPER_COHORT if paper else DEMO_COHORT)
     if window and not is_study(folder):
-        # Loading and compiling hold the interpreter, so another process simulates meanwhile.
-        command = [sys.executable, "-m", "napari_octclf", "demo", "--no-window", f"--out={folder}"]
-        with subprocess.Popen([*command, *["--paper"] * paper]) as making:
-            host = load_window()
-            host.load_kernels()
-            host.load_libraries()
-        if making.returncode:
-            sys.exit(making.returncode)
-    else:
-        with progress_bar() as progress:
-            make_demo(folder, progress, PAPER_COHORT if paper else DEMO_COHORT)
-        print_notes([f"The simulated study is in {folder}"])
+        _open_while_making(folder, make, ["--paper"] * paper)
+        return
+    with progress_bar() as progress:
+        make(progress)
+    print_notes([f"The simulated study is in {folder}"])
     if window:
         open_window(folder)
+
+
+def _open_while_making(folder: Path, make: Callable[[Progress], Path], options: list[str]) -> None:
+    """Loading and compiling hold the interpreter, so another process simulates meanwhile."""
+    from napari_octclf.core.files import write_errors
+
+    with write_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-m", "napari_octclf", "demo", "--no-window", f"--out={folder}"]
+    with subprocess.Popen([*command, *options]) as making:
+
+        def made(progress: Progress) -> Path:
+            while making.poll() is None:
+                if progress.stop.wait(0.02):
+                    making.terminate()
+            progress.check()
+            # It returns at once, unless the other process failed. The window then learns why.
+            return make(progress)
+
+        try:
+            load_window().launch(make=made)
+        finally:
+            making.terminate()
 
 
 def simulate(*, out: Path, cohort: CohortName = "sample", seed: int = 0) -> None:

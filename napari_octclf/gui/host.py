@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
@@ -18,9 +18,11 @@ from qtpy.QtCore import QEvent, QMargins, QPoint, QRect, QSize, Qt, QTimer
 from qtpy.QtWidgets import QDockWidget, QMainWindow, QWidget
 
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import Scan, ScanDescription
 from napari_octclf.gui.exchange import LayerExchange
 from napari_octclf.gui.review.views import VolumePage
+from napari_octclf.gui.study.opening import Opener
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.optics.prepared import PreparedScan
 
@@ -267,11 +269,13 @@ def open_window(path: Path | None = None) -> tuple[napari.Viewer, DockedWorkspac
     return viewer, workspace
 
 
-def launch(path: Path | None = None) -> None:
-    """Open the window, on a study or a scan if one is named, and return when it is closed."""
+def launch(path: Path | None = None, make: Callable[[Progress], Path] | None = None) -> None:
+    """Open the window, on a study or scan that is named or a demo that is made, until it closes."""
     if path is not None and not path.exists():
         raise OctclfError(f"{path} is no study, file or command. See octclf --help.")
     _, workspace = open_window(path)
+    if make is not None:
+        cast(Opener, workspace.findChild(Opener)).demo(make)
     favour_the_window()
     sys.excepthook = lambda _, error, __: workspace.desk.report(error)
     # Every edit is already stored, so Ctrl+C in the terminal may end the program at once.

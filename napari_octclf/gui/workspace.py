@@ -26,6 +26,7 @@ from napari_octclf.gui.train.hooks import Hooks
 from napari_octclf.gui.widgets import button
 from napari_octclf.study.placement import regions_on_scan
 
+_MOST_IN_ONE_ROW = 3
 _PAN_HINT = (
     "Drag to move the picture and scroll to zoom. In a volume, click to keep a B-scan on show."
 )
@@ -46,23 +47,27 @@ class PaneGroup(QSplitter):
         self.panes: list[Pane] = []
         self._arranged: tuple[Pane, ...] = ()
         # The sizes that the user has given to each set of panes.
-        self._sizes: dict[tuple[Pane, ...], tuple[list[int], list[int]]] = {}
+        self._sizes: dict[tuple[Pane, ...], list[list[int]]] = {}
         self.tool: Value[Tool] = Value(Tool())
         self._resting_tools: dict[str, Tool] = {}
-        self.upper = QSplitter()
-        self.addWidget(self.upper)
-        self.upper.setChildrenCollapsible(False)
-        self.setChildrenCollapsible(False)
-        for splitter in (self, self.upper):
+        self.enface, self.bscan = Pane(), Pane()
+        self.rows = (QSplitter(), QSplitter())
+        self.splitters = (self, *self.rows)
+        for splitter in self.splitters:
+            splitter.setChildrenCollapsible(False)
             splitter.splitterMoved.connect(self._keep_sizes)
-        self.enface, self.bscan = self.add_pane(Pane()), self.add_pane(Pane(), below=True)
+        for row in self.rows:
+            self.addWidget(row)
+        self.rows[1].hide()
+        self.add_pane(self.enface)
+        self.add_pane(self.bscan)
         step.changed.connect(self._enter_step)
         selection.scan_changed.connect(lambda: self.tool.value.reset())
         selection.scan_changed.connect(self._hint)
 
-    def add_pane(self, pane: Pane, below: bool = False) -> Pane:
+    def add_pane(self, pane: Pane) -> Pane:
         """Add a pane beside the en-face one, with the regions, the tools and the linked cursor."""
-        (self if below else self.upper).addWidget(pane)
+        (self if pane is self.bscan else self.rows[0]).addWidget(pane)
         pane.hide()
         pane.tool = self.tool.value
         pane.hide_predictions(self._step.value != "Predict")
@@ -72,17 +77,27 @@ class PaneGroup(QSplitter):
         return pane
 
     def _keep_sizes(self) -> None:
-        self._sizes[self._arranged] = (self.upper.sizes(), self.sizes())
+        self._sizes[self._arranged] = [splitter.sizes() for splitter in self.splitters]
 
     def _arrange_panes(self) -> None:
         shown = tuple(pane for pane in self.panes if pane.frame is not None)
-        if shown != self._arranged:
-            self._arranged = shown
-            self.upper.setVisible(any(pane.parent() is self.upper for pane in shown))
-            usual = ([1000], [2000 if self.enface in shown else 1000, 1000])
-            across, down = self._sizes.get(shown, usual)
-            self.upper.setSizes(across + [1000] * (self.upper.count() - len(across)))
-            self.setSizes(down)
+        if shown == self._arranged:
+            return
+        self._arranged, above = shown, [pane for pane in shown if pane is not self.bscan]
+        across = len(above) if len(above) <= _MOST_IN_ONE_ROW else -(-len(above) // 2)
+        for row, panes in zip(self.rows, (above[:across], above[across:]), strict=True):
+            for place, pane in enumerate(panes):
+                if row.indexOf(pane) != place:
+                    row.insertWidget(place, pane)
+        self.hide_empty_rows()
+        height = 2000 if self.enface in shown else 1000
+        sizes = self._sizes.get(shown, [[height, height, 1000], [], []])
+        for splitter, known in zip(self.splitters, sizes, strict=True):
+            splitter.setSizes(known + [1000] * (splitter.count() - len(known)))
+
+    def hide_empty_rows(self) -> None:
+        for row in self.rows:
+            row.setVisible(any(pane.frame and pane.parent() is row for pane in self.panes))
 
     @property
     def main_pane(self) -> Pane:

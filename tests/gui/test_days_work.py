@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +11,10 @@ import shapely
 from PIL import Image
 
 from napari_octclf.gui.predict.areas import AreaList
+from napari_octclf.gui.predict.preview import FIRST_LOOK
 from napari_octclf.gui.study.opening import Welcome
 from napari_octclf.gui.study.worklist import Worklist
+from napari_octclf.gui.train import step
 from napari_octclf.gui.train.step import TrainStep
 from napari_octclf.io.writers import write_scan
 from napari_octclf.simulation.anatomy import Lesion
@@ -107,13 +110,25 @@ def test_from_an_empty_study_to_an_overlay_and_back_after_reopening(user, worksp
     assert user.colour_at(workspace.pictures.enface, IN_LESION) == painted
 
 
-def test_from_the_open_demo_to_an_overlay_in_five_clicks(user, workspace, tiny_study):
+def test_from_the_open_demo_to_an_overlay_in_five_clicks(user, workspace, tiny_study, monkeypatch):
+    go_on, train, pane = threading.Event(), step.train, workspace.pictures.enface
+    monkeypatch.setattr(step, "train", lambda *given: go_on.wait(120) and train(*given))
     user.open(tiny_study.folder)
     choose_patient(user, "SIM-09")
     user.step("Predict")
-    user.press("Train and predict")
+    user.press("Train and predict", wait=False)
+
+    # Until the model is trained there is a preview, which nothing takes for a prediction.
+    user.qtbot.waitUntil(lambda: FIRST_LOOK in pane.layers, timeout=120_000)
+    assert pane.keys[-1][:2] == [("", "Preview"), ("", "Rough, from 4 patients. Training…")]
+    red, _, blue = user.colour_at(pane, IN_LESION)
+    assert red > blue + 40
+    assert workspace.session.learning.prediction.value is None
+    go_on.set()
+    user.wait()
     assert called(workspace, IN_LESION) == "HGS"
-    assert "prediction" in workspace.pictures.enface.layers
+    assert "prediction" in pane.layers
+    assert FIRST_LOOK not in pane.layers
     assert user.clicks == 3
 
 

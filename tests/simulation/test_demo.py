@@ -97,12 +97,11 @@ def test_the_demo_has_diagnoses_outlined_lesions_and_scans_to_predict(tmp_path):
     assert (diagnoses.count("Healthy"), diagnoses.count("HGS"), diagnoses.count(None)) == (6, 4, 2)
 
 
-def test_a_demo_that_cannot_be_made_opens_no_window(tmp_path, monkeypatch, capfd):
+def test_a_demo_that_cannot_be_made_opens_no_window(tmp_path, monkeypatch):
     (blocked := tmp_path / "a file").write_text("kept")
     host = Mock()
     monkeypatch.setattr(window, "load_window", lambda: host)
-    with pytest.raises(SystemExit, match="1"):
+    with pytest.raises(OctclfError, match="Could not write"):
         window.demo(out=blocked / "demo")
-    assert capfd.readouterr().err.count("Error: ") == 1
     assert not host.launch.called
     assert blocked.read_text() == "kept"

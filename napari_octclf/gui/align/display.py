@@ -1,5 +1,6 @@
 """The slide on show: its pane, turned to match the scan, and one picture over the other."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -46,7 +47,7 @@ class CurrentSlide(QObject):
 
     ``changed`` means that the record, the alignment, the scan or the open file is another.
     ``alignment`` may be an empty one that is not stored yet. One that is ``beside``
-    another holds a different slide, and none unless the user has asked for it.
+    others holds a different slide from theirs, and none unless it is ``wanted``.
     """
 
     changed = Signal()
@@ -56,12 +57,12 @@ class CurrentSlide(QObject):
         selection: Selection,
         pictures: PaneGroup,
         desk: JobDesk,
-        beside: "CurrentSlide | None" = None,
+        beside: Sequence["CurrentSlide"] = (),
     ) -> None:
         super().__init__(pictures)
         self._selection, self._pictures, self._desk = selection, pictures, desk
-        self._beside, self._key = beside, "open slide" if beside is None else "open second slide"
-        self.wanted = Value(beside is None)
+        self._beside, self._key = tuple(beside), f"open slide {len(beside)}"
+        self.wanted = not beside
         self.record: SlideRecord | None = None
         self.alignment: Alignment | None = None
         self.slide: Slide | None = None
@@ -70,18 +71,14 @@ class CurrentSlide(QObject):
         self._chosen: int | None = None
         self._seen: tuple[object, ...] = ()
         self._selection.scan_changed.connect(partial(self.choose, None))
-        for signal in (
-            selection.state_changed,
-            self.wanted.changed,
-            *([beside.changed] if beside else []),
-        ):
+        for signal in (selection.state_changed, *(other.changed for other in beside)):
             signal.connect(self._follow)
 
     @property
     def choices(self) -> list[SlideRecord]:
         scan = self._selection.scan
         slides = [] if scan is None else self._selection.state.slides_of(scan.specimen_id)
-        return [s for s in slides if self._beside is None or s != self._beside.record]
+        return [s for s in slides if all(s != other.record for other in self._beside)]
 
     @property
     def scan_pane(self) -> Pane:
@@ -120,7 +117,7 @@ class CurrentSlide(QObject):
             paired = slide.id in stored
             return (slide.id == self._chosen, paired and stored[slide.id].usable, paired)
 
-        record = self.record = max(self.choices * self.wanted.value, key=preference, default=None)
+        record = self.record = max(self.choices * self.wanted, key=preference, default=None)
         self._chosen = record.id if record else None
         self.alignment = None
         if record is not None and scan is not None:
@@ -172,14 +169,19 @@ class SlideDisplay(QObject):
     repainted = Signal()
 
     def __init__(
-        self, selection: Selection, pictures: PaneGroup, desk: JobDesk, current: CurrentSlide
+        self,
+        selection: Selection,
+        pictures: PaneGroup,
+        desk: JobDesk,
+        current: CurrentSlide,
+        turned: Value[bool],
     ) -> None:
         super().__init__(pictures)
         self._selection, self._desk, self._current = selection, desk, current
         self._pictures = pictures
-        # A second slide's pane joins the window only once it is needed.
-        self.pane = pictures.add_pane(Pane()) if current.wanted.value else Pane()
-        self.turned, self.placing = Value(True), Value(False)
+        # A further slide's pane joins the window only once it is needed.
+        self.pane = pictures.add_pane(Pane()) if current.wanted else Pane()
+        self.turned, self.placing = turned, Value(False)
         self._details = Follower(desk.jobs)
         self._asked: tuple[Box, float] | None = None
         # The colour of the bare glass, by each slide's content.

@@ -14,7 +14,7 @@ from napari_octclf.evaluation.wording import count
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.align.display import CurrentSlide, SlideBlend, SlideDisplay, SlidePainting
 from napari_octclf.gui.align.landmarks import LandmarkPanel
-from napari_octclf.gui.align.viewer import FullWindow, SecondSlide, SlideBar, SlideMap, list_slides
+from napari_octclf.gui.align.viewer import FullWindow, OtherSlides, SlideBar, SlideMap, list_slides
 from napari_octclf.gui.dialogs import guarded
 from napari_octclf.gui.panes.canvas import PixelGrid
 from napari_octclf.gui.session import Learning, Selection, Value
@@ -317,16 +317,22 @@ def _pixel_um(typed: str) -> float | None:
     return size
 
 
+# With the scan, these fill two rows of three.
+_MOST_SLIDES = 5
+
+
 def _add_viewer(workspace: Workspace, panel: AlignPanel, current: CurrentSlide) -> SlideDisplay:
-    """Add the panes of two slides, and return the first one's display."""
+    """Add the slides' panes, and return the first one's display."""
     session, pictures, desk = workspace.session, workspace.pictures, workspace.desk
-    second = CurrentSlide(session, pictures, desk, beside=current)
-    displays = [SlideDisplay(session, pictures, desk, slide) for slide in (current, second)]
-    for slide, display in zip((current, second), displays, strict=True):
+    slides = [current]
+    while len(slides) < _MOST_SLIDES:
+        slides.append(CurrentSlide(session, pictures, desk, beside=slides))
+    turned = Value(True)
+    displays = [SlideDisplay(session, pictures, desk, slide, turned) for slide in slides]
+    for slide, display in zip(slides, displays, strict=True):
         SlideMap(display)
         SlidePainting(session, session.learning, slide, display.pane)
-    displays[0].turned.changed.connect(lambda: displays[1].turned.set(displays[0].turned.value))
-    full = FullWindow(displays[0].pane, pictures, workspace.columns)
+    full = FullWindow([display.pane for display in displays], pictures, workspace.columns)
     session.scan_changed.connect(full.leave)
     bar = SlideBar(current, displays, pictures, full, panel.ask_pixel_size)
     workspace.stage.insertWidget(workspace.stage.indexOf(pictures), bar)
@@ -337,7 +343,8 @@ def _add_viewer(workspace: Workspace, panel: AlignPanel, current: CurrentSlide) 
     leave.setEnabled(False)
     full.on.changed.connect(lambda: leave.setEnabled(full.on.value))
     blend = SlideBlend(session, pictures, current, session.step, ("Review", "Label"))
-    section = workspace.steps.add("Review", column(blend, SecondSlide(second)), "Slide", order=20)
+    choices = column(blend, OtherSlides(current, slides[1:]))
+    section = workspace.steps.add("Review", choices, "Slide", order=20)
     current.changed.connect(lambda: section.setVisible(current.record is not None))
     section.hide()
     return displays[0]

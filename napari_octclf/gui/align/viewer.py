@@ -9,14 +9,23 @@ import shapely
 from PIL import Image
 from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QImage, QPainter, QPen, QPolygonF, QTransform
-from qtpy.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QSpinBox, QSplitter, QWidget
+from qtpy.QtWidgets import (
+    QCheckBox,
+    QComboBox,
+    QHBoxLayout,
+    QPushButton,
+    QSpinBox,
+    QSplitter,
+    QWidget,
+)
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.gui.align.display import CurrentSlide, SlideDisplay
+from napari_octclf.gui.dialogs import guarded
 from napari_octclf.gui.panes.canvas import Point
 from napari_octclf.gui.panes.pane import PICTURE, Pane, Ruler, Tool
 from napari_octclf.gui.session import Value
-from napari_octclf.gui.widgets import button, combo_box, label, stack, to_image
+from napari_octclf.gui.widgets import button, combo_box, label, literal, stack, to_image
 from napari_octclf.gui.workspace import PaneGroup
 from napari_octclf.study.records import SlideRecord
 
@@ -117,10 +126,11 @@ class _GlassPicker(Tool):
 
 
 class FullWindow:
-    """Gives a pane all of ``columns``, with one pixel of its picture to one of the screen."""
+    """Gives some panes all of ``columns``, with one pixel of the first to one of the screen."""
 
-    def __init__(self, pane: Pane, pictures: PaneGroup, columns: QSplitter) -> None:
-        self._pane, self._pictures, self._columns = pane, pictures, columns
+    def __init__(self, panes: Sequence[Pane], pictures: PaneGroup, columns: QSplitter) -> None:
+        self._pane = pane = panes[0]
+        self._panes, self._pictures, self._columns = panes, pictures, columns
         self.on = Value(False)
         self._hidden: list[QWidget] = []
         self._sizes: dict[QSplitter, list[int]] = {}
@@ -144,10 +154,15 @@ class FullWindow:
         if self._pointer is not None and pane.frame.holds(self._pointer):
             pane.look(pane.frame.to_world.map(QPointF(*self._pointer)), pane.zoom)
         pane.enlarge_to(1 / pane.devicePixelRatioF())
-        self._sizes = {each: each.sizes() for each in (self._columns, pictures, pictures.upper)}
+        self._sizes = {each: each.sizes() for each in (self._columns, *pictures.splitters)}
         columns = [self._columns.widget(index) for index in range(self._columns.count())]
-        others = [widget for widget in (*columns, *pictures.panes) if widget is not None]
-        self._hidden = [w for w in others if w.isVisible() and not w.isAncestorOf(pane)]
+        shown = [
+            w
+            for w in (*columns, *pictures.rows, *pictures.panes)
+            if w is not None and w.isVisible()
+        ]
+        kept = [each for each in self._panes if each in shown]
+        self._hidden = [w for w in shown if not any(map(w.isAncestorOf, kept))]
         pane.glass.setFocus()
         for widget in self._hidden:
             widget.hide()
@@ -158,6 +173,7 @@ class FullWindow:
             return
         for widget in self._hidden:
             widget.setVisible(not isinstance(widget, Pane) or widget.frame is not None)
+        self._pictures.hide_empty_rows()
         for splitter, sizes in self._sizes.items():
             splitter.setSizes(sizes)
         if self._zoom is None:
@@ -199,7 +215,7 @@ class SlideBar(QWidget):
             for power in POWERS
         }
         self._white = _switch("White balance", self._balance, "Take the tint out of the picture")
-        self._fill = _switch("Fill window", self._toggle, "The slide alone, at full detail. Key: F")
+        self._fill = _switch("Fill window", self._toggle, "Slides alone, at full detail. Key: F")
         layout = QHBoxLayout(self)
         layout.setContentsMargins(2, 0, 2, 0)
         layout.setSpacing(3)
@@ -269,24 +285,47 @@ def _switch(text: str, action: Callable[[], object], tip: str) -> QPushButton:
     return widget
 
 
-class SecondSlide(QWidget):
-    """Chooses another level or stain to show beside the first."""
+class OtherSlides(QWidget):
+    """Ticks the levels and stains to show beside the first. The next specimen shows as many."""
 
-    def __init__(self, second: CurrentSlide) -> None:
+    def __init__(self, first: CurrentSlide, others: Sequence[CurrentSlide]) -> None:
         super().__init__()
-        self._second, self.slides = second, combo_box()
-        stack(self, self.slides)
-        self.slides.activated.connect(self._choose)
-        second.changed.connect(self._list)
-        self._list()
+        self._first, self._others = first, others
+        self._listed: list[SlideRecord] = []
+        self._boxes: list[QCheckBox] = []
+        self._layout = stack(self, label("Side by side with it:"))
+        for slide in (first, *others):
+            slide.changed.connect(self._list)
+        self.hide()
 
     def _list(self) -> None:
-        self.setVisible(bool(self._second.choices))
-        self.slides.clear()
-        self.slides.addItem("No second slide beside it", 0)
-        list_slides(self.slides, self._second.choices, self._second.record)
+        listed = [slide for slide in self._first.choices if slide != self._first.record]
+        if listed != self._listed:
+            for box in self._boxes:
+                box.hide()
+                box.deleteLater()
+            self._listed, self._boxes = listed, [self._add(slide) for slide in listed]
+        for slide, box in zip(listed, self._boxes, strict=True):
+            box.setChecked(any(other.record == slide for other in self._others))
+        self.setVisible(bool(listed))
 
-    def _choose(self) -> None:
-        slide_id = self.slides.currentData()
-        self._second.wanted.set(bool(slide_id))
-        self._second.choose(slide_id)
+    def _add(self, slide: SlideRecord) -> QCheckBox:
+        box = QCheckBox(literal(slide.caption or slide.name))
+        box.setMinimumWidth(1)
+        box.clicked.connect(guarded(self, partial(self._toggle, slide)))
+        self._layout.addWidget(box)
+        return box
+
+    def _toggle(self, slide: SlideRecord) -> None:
+        holders = [other for other in self._others if other.record == slide]
+        free = [other for other in self._others if other.record is None]
+        for other in free:
+            other.wanted = False
+        if not (holders or free):
+            self._list()
+            raise OctclfError(
+                f"There is room for {len(self._others) + 1} slides. Untick one first."
+            )
+        place = [*holders, *free][0]
+        place.wanted = not holders
+        place.choose(slide.id)

@@ -41,7 +41,7 @@ _SWITCH = (
 
 
 @dataclass(frozen=True, eq=False)
-class _Preview:
+class Preview:
     """What a model of ``state`` makes of a scan. ``fits`` and ``on_slides`` are by slide."""
 
     state: State
@@ -63,14 +63,14 @@ class _Preview:
         return [*lines, *((info.colour, info.name) for info in prediction.classes)]
 
 
-def _preview(
+def make_preview(
     learner: LiveLearner,
-    last: _Preview | None,
+    last: Preview | None,
     state: State,
     scan: ScanRecord,
     prepared: PreparedScan,
     progress: Progress,
-) -> _Preview:
+) -> Preview:
     fresh = last is not None and last.state is state
     model = last.model if last and fresh else learner.refit(state, progress.part(0, 0.7))
     prediction = learner.paint(model, state, scan, prepared, progress.part(0.7, 1))
@@ -98,13 +98,13 @@ def _preview(
     wide = ndimage.uniform_filter(doubts[::step, ::step], 9)
     y, x = np.multiply(np.unravel_index(wide.argmax(), wide.shape), step).tolist()
     colours = table[prediction.calls]
-    return _Preview(state, scan, model, prediction, colours, unsure, (x, y), fits, on_slides)
+    return Preview(state, scan, model, prediction, colours, unsure, (x, y), fits, on_slides)
 
 
 class _Keeper(Tool):
     hint = "Click a coloured area of the preview to keep it as a region, marked as proposed."
 
-    def __init__(self, pen: Pen, shown: Value[_Preview | None]) -> None:
+    def __init__(self, pen: Pen, shown: Value[Preview | None]) -> None:
         self._pen, self._shown = pen, shown
 
     def click(self, pane: Pane, point: Point) -> None:
@@ -141,8 +141,8 @@ class LivePanel(QWidget):
         self._step, self._desk = step, desk
         self._follower = Follower(desk.jobs, for_scan=False)
         self._learner: LiveLearner | None = None
-        self._last: _Preview | None = None
-        self._shown: Value[_Preview | None] = Value(None)
+        self._last: Preview | None = None
+        self._shown: Value[Preview | None] = Value(None)
         self._keeper = _Keeper(pen, self._shown)
         self.switch, self.unsure = QCheckBox("Learn while I label"), QCheckBox("Least sure")
         self.switch.setToolTip(tooltip(_SWITCH))
@@ -200,10 +200,10 @@ class LivePanel(QWidget):
         else:
             if self._shown.value is None:
                 self._show(None, "The preview appears once it has read the labelled scans.")
-            work = partial(_preview, self._learner, last, state, scan, prepared)
+            work = partial(make_preview, self._learner, last, state, scan, prepared)
             self._follower.request("Learning from your labels", work, self._take, self._fail)
 
-    def _take(self, preview: _Preview) -> None:
+    def _take(self, preview: Preview) -> None:
         self._last = preview
         if preview.scan == self._selection.scan:
             self._show(preview, preview.prediction.not_judged or "")
@@ -214,7 +214,7 @@ class LivePanel(QWidget):
             self.switch.setChecked(False)
             self._desk.report(error)
 
-    def _show(self, preview: _Preview | None, note: str = "") -> None:
+    def _show(self, preview: Preview | None, note: str = "") -> None:
         set_lines(self._note, [note] * bool(note))
         self._shown.set(preview)
 

@@ -17,6 +17,7 @@ from napari_octclf.gui.predict.overlay import (
     ThresholdSlider,
     same_fit,
 )
+from napari_octclf.gui.predict.preview import FirstLook
 from napari_octclf.gui.session import Learning, Selection, Value
 from napari_octclf.gui.tasks import Follower, JobDesk
 from napari_octclf.gui.train.export import export_specimen_report
@@ -104,11 +105,16 @@ class PredictControls(QWidget):
     listed = Signal(list)
 
     def __init__(
-        self, selection: Selection, learning: Learning, desk: JobDesk, training: Hooks
+        self,
+        selection: Selection,
+        learning: Learning,
+        desk: JobDesk,
+        training: Hooks,
+        first: FirstLook,
     ) -> None:
         super().__init__()
         self._selection, self._learning = selection, learning
-        self._desk, self._training = desk, training
+        self._desk, self._training, self._first = desk, training, first
         self._follower = Follower(desk.jobs, quiet=True)
         self._model: Model | None = None
         self._whole: Prediction | None = None
@@ -225,7 +231,10 @@ class PredictControls(QWidget):
 
     def predict(self) -> None:
         self._selection.require_scan()
-        self.with_model(self._predict)
+        if self._model is None:
+            self._first.before(self.train_again)
+        else:
+            self.with_model(self._predict)
 
     def train_again(self) -> None:
         self._training.train_asked.emit(self._predict)
@@ -298,7 +307,8 @@ def install(workspace: Workspace) -> None:
     # The overlay's choices must follow a new model before a prediction is recalled for it.
     overlay = OverlayControls(session, learning, pictures)
     slider = ThresholdSlider(session, learning.model)
-    controls = PredictControls(session, learning, desk, workspace.training)
+    first = FirstLook(session, learning, pictures, desk, workspace.training)
+    controls = PredictControls(session, learning, desk, workspace.training, first)
     findings = StudyFindings(session, learning, desk)
     exports = column(
         button(

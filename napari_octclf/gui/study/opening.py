@@ -21,7 +21,6 @@ from napari_octclf.gui.session import Selection
 from napari_octclf.gui.tasks import JobDesk
 from napari_octclf.gui.widgets import Column, RecordForm, Table, button, column, label, row
 from napari_octclf.gui.workspace import PaneGroup
-from napari_octclf.simulation.cohort import make_demo
 from napari_octclf.study.cache import GIB
 from napari_octclf.study.database import STUDY_FILE, DamagedStudyError, list_backups, restore
 from napari_octclf.study.study import SHORTCUT_FILE, LabelChange, Study, is_study, label_history
@@ -132,8 +131,10 @@ def _unused_folder() -> Path:
     return next(f for n in count(1) if not (f := home / f"OCT study {n}").exists())
 
 
-def _demo(progress: Progress) -> Study:
-    return Study(make_demo(None, progress))
+def _demo(progress: Progress) -> Path:
+    from napari_octclf.simulation.cohort import make_demo
+
+    return make_demo(None, progress)
 
 
 class Opener(QObject):
@@ -189,8 +190,8 @@ class Opener(QObject):
             self._selection.set_study(None)
             self._load("Restoring the backup", work)
 
-    def demo(self) -> None:
-        self._load("Making the simulated demo", _demo)
+    def demo(self, make: Callable[[Progress], Path] = _demo) -> None:
+        self._load("Making the simulated demo", lambda progress: Study(make(progress)))
 
     def close(self) -> None:
         if self._desk.may_leave():

@@ -46,7 +46,7 @@ class Hooks(QObject):
 
     Each of ``checks`` gets the recipe that is about to run, and a function to call, at once or
     later, if it may. Emit ``train_asked`` with a function to train with the step's settings and
-    have that function called afterwards.
+    have that function called afterwards. ``busy`` holds from ``started`` to ``ended``.
     """
 
     started = Signal()
@@ -57,6 +57,7 @@ class Hooks(QObject):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self.checks: list[Check] = []
+        self.busy = False
 
     def clear(self, recipes: Sequence[Recipe], start: Callable[[], object]) -> None:
         """Call ``start`` once every check has agreed to every recipe."""

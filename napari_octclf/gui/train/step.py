@@ -256,7 +256,6 @@ class TrainStep(QObject):
         super().__init__(steps)
         self._selection, self._learning = selection, learning
         self._desk, self._hooks = desk, training
-        self._busy = False
         self.settings = TrainSettings(selection, learning.recipe, steps)
         self.findings = ResultsKeeper(selection, desk, steps, pages, pictures, self.validate)
         self._hint, self._model = label(role="hint"), label(role="hint")
@@ -383,7 +382,7 @@ class TrainStep(QObject):
         """Start a job once the other parts of the window have agreed to its recipes."""
         if lacking := next(filter(None, map(missing, recipes)), None):
             raise OctclfError(lacking)
-        if self._busy:
+        if self._hooks.busy:
             raise OctclfError("A validation or training is under way. Wait for it, or cancel it.")
 
         def start() -> None:
@@ -399,7 +398,7 @@ class TrainStep(QObject):
         self._hooks.clear(recipes, start)
 
     def _set_busy(self, busy: bool) -> None:
-        self._busy = busy
+        self._hooks.busy = busy
         self._refresh()
         (self._hooks.started if busy else self._hooks.ended).emit()
 
@@ -409,9 +408,9 @@ class TrainStep(QObject):
         used |= {each.diagnosis_id for each in state.specimens.values() if each.diagnosis_id}
         n_classes = sum(tissue.id in used for tissue in state.diagnoses)
         for starter in self._starters:
-            starter.setEnabled(not self._busy and n_classes >= 2)
+            starter.setEnabled(not self._hooks.busy and n_classes >= 2)
         # A second study may hold one class only, and still test a saved model.
-        self._starters[-1].setEnabled(not self._busy and n_classes >= 1)
+        self._starters[-1].setEnabled(not self._hooks.busy and n_classes >= 1)
         self._hint.setText(
             "First label regions of two classes in the Label step, or give specimens diagnoses."
         )

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QApplication
 
 from napari_octclf.alignment.transform import Transform
 from napari_octclf.gui.align.display import SlideBlend
-from napari_octclf.gui.align.viewer import SecondSlide, SlideBar, SlideMap
+from napari_octclf.gui.align.viewer import SlideBar, SlideMap
 from napari_octclf.gui.layout import STEPS
 from napari_octclf.gui.panes.marks import scale_bar
 from napari_octclf.gui.panes.pane import DETAIL
@@ -85,12 +85,14 @@ def test_objectives_map_turning_white_and_the_full_window(
     assert bar.powers[4].isChecked()
 
 
-def test_two_stains_and_a_pane_that_keeps_its_size(user, workspace, desk, add_scan, tmp_path):
+def test_four_stains_and_a_pane_that_keeps_its_size(user, workspace, desk, add_scan, tmp_path):
     study, session = desk.study, workspace.session
     slide = desk.add_slide(write_slide(tmp_path / "a.tif"))
     add_scan(study, "Without a slide", desk.pair.picture, "yx")
-    user.answer(write_slide(tmp_path / "b.tif", (100, 60, 0)), "")
-    user.press("Add another…")
+    stains = {"c.tif": (0, 90, 0), "d.tif": (0, 0, 90), "b.tif": (100, 60, 0)}
+    for name, stain in stains.items():
+        user.answer(write_slide(tmp_path / name, stain), "")
+        user.press("Add another…")
     user.answer("p53")
     user.press("Name…")
     with study.edit("Align") as edit:
@@ -98,7 +100,7 @@ def test_two_stains_and_a_pane_that_keeps_its_size(user, workspace, desk, add_sc
             onto = Transform(matrix=((0.2, 0, -530), (0, 0.2, -30)))
             edit.amend(fit, transform=onto, confident=True)
     user.step("Review")
-    user.choose(workspace.findChild(SecondSlide).slides, "a.tif")
+    user.press("a.tif")
     other = workspace.pictures.panes[-1]
     assert (slide.title, other.title) == ("p53, aligned", "Slide 1, aligned")
     user.scroll(other, (3000, 500), 3)
@@ -106,14 +108,28 @@ def test_two_stains_and_a_pane_that_keeps_its_size(user, workspace, desk, add_sc
     assert user.colour_at(other, (3000, 500)) == STAIN
     assert user.colour_at(slide, (3000, 500)) == (100, 60, 0)
 
+    user.press("d.tif")
+    user.press("c.tif")
+    panes = [slide, *workspace.pictures.panes[-3:]]
+    expected = [stains["b.tif"], STAIN, stains["d.tif"], stains["c.tif"]]
+    assert [pane.parent() is workspace.pictures.rows[1] for pane in panes] == [0, 0, 1, 1]
+    for _ in range(2):
+        user.key("F")
+        assert [user.colour_at(pane, (3000, 500)) for pane in panes] == expected
+        assert all(pane.isVisible() and pane.zoom == slide.zoom for pane in panes)
+    user.press("a.tif")
+    assert [pane.isVisible() for pane in panes] == [True, False, True, True]
+    assert user.colour_at(panes[3], (3000, 500)) == stains["c.tif"]
+
     blend = next(each for each in workspace.findChildren(SlideBlend) if each.isVisible())
     user.choose(blend.mode, "Blend")
     blend.amount.setValue(100)
     assert user.colour_at(desk.scan, (66, 66)) == (100, 60, 0)
-    user.choose(workspace.findChild(SecondSlide).slides, "No second")
-    assert not other.isVisible()
+    user.press("c.tif")
+    user.press("d.tif")
+    assert [pane for pane in panes if pane.isVisible()] == [slide]
 
-    handle, left = workspace.pictures.upper.handle(1), Qt.MouseButton.LeftButton
+    handle, left = workspace.pictures.rows[0].handle(1), Qt.MouseButton.LeftButton
     before, middle = slide.width(), handle.rect().center()
     QTest.mousePress(handle, left, pos=middle)
     # Qt 5's QTest.mouseMove forgets the button that is held.
