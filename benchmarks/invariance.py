@@ -1,7 +1,8 @@
 """Whether the same simulated tissue gets the same calls: python -m benchmarks.invariance
 
 A default model learns from one instrument. New patients are then painted as scanned, and after each
-change. A call is wrong if it differs from the plain scan's and from the truth about disease.
+change. A call is wrong if it differs from the plain scan's and from the truth about disease. A scan
+that is refused counts as withheld.
 """
 
 import os
@@ -17,8 +18,10 @@ from napari_octclf.core.scan import ScanDescription
 from napari_octclf.io.scans import read_scan
 from napari_octclf.methods.prediction import NO_CALL, predict
 from napari_octclf.optics.prepared import PreparedScan
+from napari_octclf.simulation.anatomy import CLEAR_CELL
 from napari_octclf.simulation.cohort import enrol, lesion_cohort, write_cohort
 from napari_octclf.simulation.scanning import DB_RANGE
+from napari_octclf.simulation.specimens import simulate_specimen
 
 CODES_PER_DB = 255 / (DB_RANGE[1] - DB_RANGE[0])
 WHOLE = np.s_[:, :]
@@ -69,9 +72,56 @@ def rescanned(tilt_deg=0, coverslip=False, **settings):
 
     def make(specimen):
         scanner = replace(specimen.scanner, **settings)
-        return specimen.rescan(scanner, tilt_deg=tilt_deg, coverslip=coverslip).scan, WHOLE, WHOLE
+        scan = specimen.rescan(scanner, tilt_deg=tilt_deg, coverslip=coverslip).scan
+        sides = zip(specimen.truth.shape, scan.shape, strict=False)
+        nearest = [((np.arange(old) + 0.5) * new / old).astype(int) for old, new in sides]
+        return scan, WHOLE, np.ix_(*nearest)
 
     return make
+
+
+def finer_in_depth(specimen):
+    rows, columns, depth = specimen.scanner.shape
+    step_um = specimen.scanner.depth_step_um * 3 / 4
+    return rescanned(depth_step_um=step_um, shape=(rows, columns, depth * 4 // 3))(specimen)
+
+
+def without_paraffin(change):
+    """The middle of the changed scan, where tissue fills the field."""
+
+    def make(specimen):
+        scan, _, _ = change(specimen)
+        middle = tuple(slice(side // 5, -side // 5) for side in scan.shape[:2])
+        return replace(scan, data=scan.data[middle]), middle, WHOLE
+
+    return make
+
+
+def half_cancer(specimen):
+    """A tumour takes the right half. What lies 0.3 mm clear of it is compared."""
+    own, half = specimen.anatomy, specimen.truth.shape[1] // 2
+    other = simulate_specimen(CLEAR_CELL, specimen.seed, specimen.scanner).anatomy
+    joined = {
+        name: np.hstack([getattr(own, name)[:, :half], getattr(other, name)[:, half:]])
+        for name in ("truth", "pattern", "fields")
+    }
+    left = np.s_[:, : half - round(300 / own.pixel_um)]
+    return replace(specimen, anatomy=replace(own, **joined)).scan, left, left
+
+
+def dropped_through_a_lesion(specimen):
+    y = int(np.argmax((specimen.truth > 1).sum(axis=1))) or 70
+    values = np.array(specimen.scan.data)
+    values[y : y + 2] = 0
+    return replace(specimen.scan, data=values), WHOLE, WHOLE
+
+
+def moved(values, _):
+    """Each B-scan lies up to ten samples lower."""
+    result = air(values, values.shape[1], values.shape[2] + 10)
+    for y, drop in enumerate(np.random.default_rng(0).integers(11, size=len(values))):
+        result[y, :, drop : drop + values.shape[2]] = values[y]
+    return result
 
 
 def brightened(values, where, db):
@@ -113,7 +163,9 @@ SAME_SPECKLE = {
     "A glint": overwritten(np.s_[70:76, 70:76], 255),
     "A saturated stripe 4 A-lines wide": overwritten(np.s_[:, 80:84], 255),
     "A saturated stripe 12 wide": overwritten(np.s_[:, 80:92], 255),
-    "Two dropped B-scans": overwritten(np.s_[70:72], 0),
+    "Half of the field cancer": half_cancer,
+    "Two B-scans dropped through a lesion": dropped_through_a_lesion,
+    "Motion between B-scans": edited(moved),
     "Gain steps of 2 dB": edited(stepped),
     "15 dB more glare": edited(lambda v, s: brightened(v, at_surface(s, 0, 1), 15)),
     "A coverslip on the tissue": edited(lambda v, s: np.where(at_surface(s, -2, -1), 240, v)),
@@ -121,9 +173,10 @@ SAME_SPECKLE = {
     "Upside down": edited(lambda v, _: v[..., ::-1]),
     "6 dB more gain": edited(lambda v, _: v, db_range=(DB_RANGE[0] + 6, DB_RANGE[1] + 6)),
     "Unscaled 16-bit": edited(lambda v, _: v * np.uint16(200) + np.uint16(999), **UNSCALED),
-    "4-bit": edited(lambda v, _: v // 16 * 17),
 }
-NEW_SPECKLE = {
+OTHER_ACQUISITIONS = {
+    "4-bit": edited(lambda v, _: v // 16 * 17),
+    "Saturated at 30 dB": edited(lambda v, _: v.clip(0, round((30 - DB_RANGE[0]) * CODES_PER_DB))),
     "Scanned again": rescanned(),
     "Scanned tilted by 10°": rescanned(tilt_deg=10),
     "Scanned under a coverslip": rescanned(coverslip=True),
@@ -132,12 +185,22 @@ NEW_SPECKLE = {
     "Sixteen averages": rescanned(averages=16),
     "3 dB more noise": rescanned(noise_db=3),
     "10 dB more noise": rescanned(noise_db=10),
+    "6 dB less light": lambda specimen: (specimen.acquire(1, gain_db=-6), WHOLE, WHOLE),
+    "Pixels of 14 µm for 20": rescanned(pixel_um=14),
+    "Pixels of 24 µm": rescanned(pixel_um=24),
+    "Pixels of 30 µm": rescanned(pixel_um=30),
+    "Depth steps of 7.5 µm for 10": finer_in_depth,
     "A beam twice as wide": rescanned(beam_um=40, coherence_um=26),
+}
+OPTICS = {
     "Focus 350 µm deeper": rescanned(focus_um=500),
     "A tighter focus": rescanned(focus_um=400, rayleigh_um=200),
     "Roll-off of 8 dB/mm for 2.5": rescanned(roll_off_db_per_mm=8),
+    "Roll-off of 25 dB/mm": rescanned(roll_off_db_per_mm=25),
 }
-CHANGES = SAME_SPECKLE | NEW_SPECKLE
+CHANGES = SAME_SPECKLE | OTHER_ACQUISITIONS | OPTICS
+for name in ("Scanned again", *OPTICS):
+    CHANGES[f"{name}, no paraffin in view"] = without_paraffin(CHANGES[name])
 
 
 def trained_model(folder, cohort):
