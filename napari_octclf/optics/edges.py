@@ -263,7 +263,7 @@ def _score_gaps(lines: Bytes, floor: np.float32, span: np.float32, out: Floats) 
             dark = max(level[max(z - 3, 0)] + level[z - 2], 0) / 2
             bright = (level[z] + level[z + 1] + level[z + 2] + level[z + 3]) / 4
             # The gap must be nearly as dark as air, or a dim layer of tissue would pass for one.
-            score = min(bright, 0.6) + 0.2 * bright - 1.7 * dark - 0.25
+            score = min(bright, 0.6) + 0.2 * bright - 1.7 * dark - 0.12
             if score > 0:
                 roof = 0
                 for above in range(z):

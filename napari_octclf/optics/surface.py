@@ -320,7 +320,7 @@ def _over_gaps(below: Bytes, present: Mask, contrast: Contrast) -> Iterator[tupl
     """
     scores = gap_scores(binned(below, 1, _GAP_BOX), contrast)
     for y in np.flatnonzero(scores.max(axis=(1, 2)) > 0).tolist():
-        if (drops := best_paths(scores[y : y + 1], 0.01, 0.15)).any():
+        if (drops := best_paths(scores[y : y + 1], 0.03, 0.4)).any():
             drop = spread(drops, (1, _GAP_BOX), slice(1), present.shape)[0] * present[y]
             yield y, np.rint(drop).astype(np.int32)
 
@@ -332,7 +332,8 @@ def _glare(below: Bytes, contrast: Contrast) -> tuple[Ints, Ints]:
     """
     lines = ndimage.uniform_filter1d(binned(below, 1, _GLARE_BOX), 3, axis=1).astype(np.int16)
     # Tissue is itself brightest at its top, by about as much as it fades further down.
-    fading = np.maximum(lines[..., 12:18].mean(axis=2) - lines[..., 18:].mean(axis=2), 0)
+    beneath = lines[..., 12:18].mean(axis=2)
+    fading = np.maximum(beneath - lines[..., 18:].mean(axis=2), 0)
     depths, lines = np.arange(12), lines[..., :12]
     peak = lines[..., :6].max(axis=2, keepdims=True)
     after = depths > lines[..., :6].argmax(axis=2)[..., None]
@@ -344,7 +345,13 @@ def _glare(below: Bytes, contrast: Contrast) -> tuple[Ints, Ints]:
     to_peak = ndimage.median_filter(middle * shines, (1, 5), mode="mirror")
     covered = np.maximum((end + 1 - to_peak) * shines, LEAST_GLARE)
     boxes = np.arange(below.shape[1]) // _GLARE_BOX
-    return to_peak[:, boxes].astype(np.int32), covered[:, boxes]
+    to_peak, covered = to_peak[:, boxes].astype(np.int32), covered[:, boxes]
+    # Where a gap opens beneath glass, a box holds A-lines whose edge is already the tissue's.
+    for y in np.flatnonzero(to_peak.any(axis=1)):
+        own = below[y, np.arange(len(boxes)), to_peak[y]] - below[y, :, 12:18].mean(axis=1)
+        usual = (peak[y, :, 0] - beneath[y])[boxes]
+        to_peak[y] *= ndimage.median_filter(own > usual / 2, 7)
+    return to_peak, covered
 
 
 def _saturated(below: Bytes, contrast: Contrast) -> Mask:

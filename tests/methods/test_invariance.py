@@ -21,7 +21,6 @@ from napari_octclf.workflows.train import train
 from tests.textures import add_images, prepared, small
 
 SCANNER = replace(INSTRUMENTS["bench"], shape=(160, 160, 96))
-WIDE = "A saturated stripe 12 wide"
 COHORT = CohortDesign({"Healthy": 3}, SCANNER, lesions={"Clear cell": 5})
 
 
@@ -44,15 +43,15 @@ def plain(model, specimen):
     return calls
 
 
-@pytest.mark.parametrize("name", [name for name in SAME_SPECKLE if name not in ("4-bit", WIDE)])
+@pytest.mark.parametrize("name", SAME_SPECKLE)
 def test_the_same_tissue_keeps_its_calls(model, specimen, plain, name):
     unchanged, withheld, _, _ = outcome(model, [specimen], [plain], CHANGES[name])
     assert unchanged >= 0.98
     assert withheld < 0.01
 
 
-@pytest.mark.parametrize("name", ["Scanned tilted by 10°", "Scanned under a coverslip", WIDE])
-def test_new_speckle_or_a_gap_through_a_lesion_changes_few_calls(model, specimen, plain, name):
+@pytest.mark.parametrize("name", ["Scanned tilted by 10°", "Scanned under a coverslip"])
+def test_new_speckle_changes_few_calls(model, specimen, plain, name):
     unchanged, withheld, _, _ = outcome(model, [specimen], [plain], CHANGES[name])
     assert unchanged > 0.95
     assert withheld < 0.02
