@@ -66,6 +66,11 @@ class Slide:
     pixel_um: float | None
     notes: tuple[str, ...] = ()
 
+    @classmethod
+    def of(cls, values: Array, path: Path = Path(), notes: tuple[str, ...] = ()) -> "Slide":
+        """Make a slide of (row, column, channel) values."""
+        return cls(path, _levels([(values.shape[:2], lambda *box: values[box])]), None, notes)
+
     @property
     def shape(self) -> tuple[int, int]:
         """The (rows, columns) at full resolution."""
@@ -156,7 +161,7 @@ def _open(path: Path) -> Slide:
         return _open_tiff(path)
     if start.startswith((b"\x89PNG", b"\xff\xd8\xff", b"BM")):
         values, notes = picture.upright_values(path)
-        return Slide(path, _levels([(values.shape[:2], lambda *box: values[box])]), None, notes)
+        return Slide.of(values, path, notes)
     raise _unopened(path, "OpenSlide does not know its format" if start else "it is empty")
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from napari_octclf.classifiers.base import TrainingSet, Weights
 from napari_octclf.classifiers.pixels import PixelNetwork, as_shown
 from napari_octclf.core.arrays import Floats, Ints, Mask
+from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.parallel import thread_map
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane
@@ -46,6 +47,8 @@ class KnownScan(Protocol):
     @property
     def healthy(self) -> bool: ...
 
+    def suits(self, pipeline: Pipeline) -> bool: ...
+
     def feature_map(self, pipeline: Pipeline) -> FeatureMap: ...
 
     def truth(self) -> Truth: ...
@@ -57,6 +60,8 @@ class Ensemble:
 
     ``calibrated`` says that the blend and the rule were chosen on patients whom no fit had seen.
     ``acquisitions`` says how the training scans were made; format 1 does not know.
+    ``companions`` judge tissue that has a second image. A companion's ``stands_for`` is the rule
+    of its model as trained, which its own is brought into step with.
     """
 
     members: tuple[Member, ...]
@@ -64,6 +69,8 @@ class Ensemble:
     rule: CallRule
     calibrated: bool
     acquisitions: AcquisitionRange = field(default_factory=AcquisitionRange)
+    companions: tuple["Ensemble", ...] = ()
+    stands_for: CallRule | None = None
 
 
 # The patients of one inner fold, and each method as it was fitted without them.
@@ -91,6 +98,9 @@ def fit_ensemble(
     saved
         The members of a model that is being adapted. They join the blend as they are.
     """
+    if dataset.companions:
+        return _with_companions(dataset, scans, sensitivity, seed, progress, saved)
+    scans = [scan for scan in scans if scan.suits(dataset.samples[0].pipeline)]
     fit = _fit_pixels if dataset.samples[0].pipeline.dense else _fit_windows
     if saved:
         taught, sides = by_side(dataset)
@@ -106,6 +116,27 @@ def fit_ensemble(
         )
     made = AcquisitionRange.of([s.feature_map(members[0].pipeline).acquisition for s in scans])
     return Ensemble(tuple(members), dataset.suspicious, rule, bool(inner), made)
+
+
+def _with_companions(
+    dataset: Dataset,
+    scans: Sequence[KnownScan],
+    sensitivity: float | None,
+    seed: int,
+    progress: Progress,
+    saved: Sequence[Member],
+) -> Ensemble:
+    parts = [replace(dataset, companions=()), *(each for _, each in dataset.companions)]
+    if any(len(set(each.labels)) < each.n_classes for each in parts[1:]):
+        raise OctclfError(
+            "Too few patients have the second image: a class is left with none to learn from. "
+            "Add images that show tissue of every class, in several patients each."
+        )
+    first, *others = (
+        fit_ensemble(each, scans, sensitivity, seed, step, saved if each is parts[0] else ())
+        for each, step in progress.steps(parts)
+    )
+    return replace(first, companions=tuple(replace(e, stands_for=first.rule) for e in others))
 
 
 def by_side(dataset: Dataset) -> tuple[Dataset, Ints]:

@@ -4,7 +4,9 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import safetensors.numpy
@@ -127,14 +129,37 @@ class _StoredMember(Record):
     power: float
 
 
-class _Stored(Record):
-    card: ModelCard
+class _StoredEnsemble(Record):
     members: tuple[_StoredMember, ...]
     threshold: float | None
     calibrated: bool
     # Format 1 has only the threshold, which applies to each pixel by itself.
     rule: CallRule = CallRule()
     acquisitions: AcquisitionRange = AcquisitionRange()
+    stands_for: CallRule | None = None
+
+    @classmethod
+    def of(cls, ensemble: Ensemble, **more: object) -> Self:
+        members = tuple(
+            _StoredMember(pipeline=each.pipeline, window=each.window, power=each.power)
+            for each in ensemble.members
+        )
+        return cls(
+            members=members,
+            threshold=ensemble.rule.threshold,
+            rule=ensemble.rule.but(threshold=None),
+            calibrated=ensemble.calibrated,
+            acquisitions=ensemble.acquisitions,
+            stands_for=ensemble.stands_for,
+            **more,
+        )
+
+
+class _Stored(_StoredEnsemble):
+    """Arrays are numbered by member, and a companion's members follow the model's own."""
+
+    card: ModelCard
+    companions: tuple[_StoredEnsemble, ...] = ()
 
 
 def _digest(text: str, arrays: Weights) -> str:
@@ -146,20 +171,12 @@ def _digest(text: str, arrays: Weights) -> str:
 
 def _pack(model: Model) -> tuple[str, Weights]:
     ensemble = model.ensemble
-    stored = _Stored(
-        card=model.card,
-        members=tuple(
-            _StoredMember(pipeline=each.pipeline, window=each.window, power=each.power)
-            for each in ensemble.members
-        ),
-        threshold=ensemble.rule.threshold,
-        rule=ensemble.rule.but(threshold=None),
-        calibrated=ensemble.calibrated,
-        acquisitions=ensemble.acquisitions,
-    ).model_dump_json()
+    companions = [_StoredEnsemble.of(each) for each in ensemble.companions]
+    stored = _Stored.of(ensemble, card=model.card, companions=companions).model_dump_json()
+    members = [member for each in (ensemble, *ensemble.companions) for member in each.members]
     arrays = {
         f"{index}/{group}/{name}": np.asarray(array, order="C")
-        for index, member in enumerate(ensemble.members)
+        for index, member in enumerate(members)
         for group, weights in (("weights", member.weights), ("yardstick", member.familiar))
         for name, array in weights.items()
     }
@@ -199,14 +216,20 @@ def load_model(path: Path) -> Model:
     def group(prefix: str) -> Weights:
         return {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
 
-    members = tuple(
-        Member(m.pipeline, m.window, m.power, group(f"{i}/weights/"), group(f"{i}/yardstick/"))
-        for i, m in enumerate(stored.members)
-    )
-    suspicious = np.array([each.suspicious for each in stored.card.classes])
-    rule = stored.rule.but(threshold=stored.threshold)
-    ensemble = Ensemble(members, suspicious, rule, stored.calibrated, stored.acquisitions)
-    return Model(stored.card, ensemble)
+    suspicious, numbers = np.array([each.suspicious for each in stored.card.classes]), count()
+
+    def revived(fit: _StoredEnsemble) -> Ensemble:
+        members = tuple(
+            Member(m.pipeline, m.window, m.power, group(f"{i}/weights/"), group(f"{i}/yardstick/"))
+            for m, i in zip(fit.members, numbers, strict=False)
+        )
+        rule = fit.rule.but(threshold=fit.threshold)
+        return Ensemble(
+            members, suspicious, rule, fit.calibrated, fit.acquisitions, stands_for=fit.stands_for
+        )
+
+    first, *companions = map(revived, (stored, *stored.companions))
+    return Model(stored.card, replace(first, companions=tuple(companions)))
 
 
 def _check_format(path: Path, found: int) -> None:

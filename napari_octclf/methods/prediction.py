@@ -12,11 +12,12 @@ from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane, ScanKind, plane_pixel_um
 from napari_octclf.evaluation.calling import CallRule, suspicion_of
 from napari_octclf.evaluation.heldout import ClassInfo
-from napari_octclf.methods.feature_maps import FeatureMap, describe_scan
+from napari_octclf.methods.feature_maps import FeatureMap
 from napari_octclf.methods.fitting import Ensemble
 from napari_octclf.methods.model import Model
-from napari_octclf.methods.painting import Sweep, blend_sweeps, sweep
-from napari_octclf.methods.second_image import lacking, with_second_image
+from napari_octclf.methods.painting import Member, Sweep, blend_sweeps, sweep
+from napari_octclf.methods.pipeline import Pipeline
+from napari_octclf.methods.second_image import can_read, describe_with_image, image_name, is_image
 from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.study.sources import AlignedImage
 
@@ -46,7 +47,7 @@ class Prediction:
     seen
         Whether the model was trained on this patient, so that the overlay flatters it.
     lacks
-        The name of a second image that the model reads, and that this scan was judged without.
+        A modality that the model reads, and that this scan was judged without.
     """
 
     classes: tuple[ClassInfo, ...]
@@ -110,32 +111,95 @@ def predict(
     With ``early``, ``progress.on_partial`` gets a ``Prediction`` each time that the first of the
     model's methods has covered more of the scan.
     """
-    scan, members = prepared.scan, model.ensemble.members
-    matched = model.match(prepared, progress.part(0, 0.3))
-    prepared, checked = matched.prepared, matched.notes
-    maps = [
-        with_second_image(
-            describe_scan(member.pipeline, prepared, excluded, step, member.window), images
+    scan, notes = prepared.scan, list[str]()
+    if not is_image(model.recipe.methods[0], scan):
+        matched = model.match(prepared, progress.part(0, 0.3))
+        prepared, notes = matched.prepared, [*matched.notes]
+    maps = []
+
+    def describe(member: Member, step: Progress) -> FeatureMap:
+        pipeline, window = member.pipeline, member.window
+        maps.append(describe_with_image(pipeline, prepared, images, excluded, step, window))
+        return maps[-1]
+
+    def noted(prediction: Prediction) -> Prediction:
+        said = [*prediction.notes, *scan.notes, *prepared.notes, *notes]
+        return replace(prediction, simulated=model.card.simulated, notes=tuple(said))
+
+    with one_blas_thread():
+        prediction = paint_available(
+            model.ensemble,
+            model.classes,
+            lambda pipeline: can_read(pipeline, scan, images),
+            describe,
+            plane_pixel_um(scan.description, scan.kind.plane),
+            progress.part(0.3, 1),
+            (lambda so_far: progress.on_partial(noted(so_far))) if early else None,
         )
-        for member, step in progress.part(0.3, 0.5).steps(members)
-    ]
-    notes = [*scan.notes, *prepared.notes, *checked]
-    if lacks := lacking(members[0].pipeline, images):
-        notes.insert(0, f"Judged from the OCT alone: it has no aligned {lacks} image. Expect less.")
     if scan.kind is ScanKind.VOLUME and maps[0].tissue.any():
         notes += prepared.findings(progress=progress.quiet())
     if all(each.shape == (1, 1) for each in maps):
         notes.append("The scan is no larger than the model's window, so it gets a single verdict.")
+    return noted(prediction)
 
-    def noted(prediction: Prediction) -> Prediction:
-        return replace(prediction, simulated=model.card.simulated, lacks=lacks, notes=tuple(notes))
 
-    pixel_um = plane_pixel_um(scan.description, scan.kind.plane)
-    show = (lambda so_far: progress.on_partial(noted(so_far))) if early else None
-    with one_blas_thread():
-        return noted(
-            paint(model.ensemble, model.classes, maps, pixel_um, progress.part(0.5, 1), show)
-        )
+def paint_available(
+    ensemble: Ensemble,
+    classes: tuple[ClassInfo, ...],
+    suits: Callable[[Pipeline], bool],
+    describe: Callable[[Member, Progress], FeatureMap],
+    pixel_um: tuple[float, float] | None,
+    progress: Progress = SILENT,
+    show: Callable[[Prediction], object] | None = None,
+) -> Prediction:
+    """Paint each place of a scan from the modalities that show it, and say which it lacks."""
+
+    def painted(fit: Ensemble, step: Progress) -> Prediction:
+        maps = [describe(each, part) for each, part in step.part(0, 0.3).steps(fit.members)]
+        return _in_step(paint(fit, classes, maps, pixel_um, step.part(0.3, 1), show), fit, ensemble)
+
+    if not ensemble.companions:
+        return painted(ensemble, progress)
+    both, alone = ensemble.companions
+    name = image_name(ensemble.members[0].pipeline.method)
+    if not suits(ensemble.members[0].pipeline):
+        note = f"Judged from the {name} image alone, without OCT. Expect less."
+        return replace(painted(alone, progress), lacks="OCT", notes=(note,))
+    bare = painted(ensemble, progress.part(0, 0.5))
+    paired = suits(both.members[0].pipeline) and painted(both, progress.part(0.5, 1))
+    if not (paired and paired.calls.any()):
+        note = f"Judged from the OCT alone: it has no aligned {name} image. Expect less."
+        return replace(bare, lacks=name, notes=(note,))
+    shown = paired.calls != NO_TISSUE
+    rest = 1 - float(np.count_nonzero(shown) / np.count_nonzero(bare.calls))
+    note = f"{rest:.0%} of its tissue lies off the {name} image, and is judged from the OCT alone."
+    merged = replace(
+        paired,
+        calls=np.where(shown, paired.calls, bare.calls),
+        probabilities=np.where(shown, paired.probabilities, bare.probabilities),
+        lacks=name if rest > _MOSTLY else None,
+        notes=(note,) * (rest >= 0.01),
+    ).with_threshold(ensemble.rule.threshold)
+    why = (bare if rest > _MOSTLY else paired).not_judged or "Most of its tissue has no call."
+    return replace(merged, not_judged=why if merged.no_call_share > _MOSTLY else None)
+
+
+def _in_step(prediction: Prediction, fit: Ensemble, model: Ensemble) -> Prediction:
+    """Bend a companion's suspicion so that its own extent and threshold fall on the model's. One
+    threshold then serves the whole overlay."""
+    own, wanted = fit.rule, fit.stands_for
+    if wanted is None or own.threshold is None or wanted.threshold is None:
+        return prediction
+    knots = [(0.0, 0.0), (own.threshold, wanted.threshold), (1.0, 1.0)]
+    if own.extent < own.threshold and wanted.extent < wanted.threshold:
+        knots.insert(1, (own.extent, wanted.extent))
+    before = prediction.suspicion().clip(1e-6, 1 - 1e-6)
+    after = np.interp(before, *np.transpose(knots)).astype(np.float32)
+    ill = prediction.suspicious[:, None, None]
+    bent = prediction.probabilities * np.where(ill, after / before, (1 - after) / (1 - before))
+    bent /= np.maximum(bent.sum(axis=0), 1e-6)
+    rule = model.rule.but(least_pixels=prediction.rule.least_pixels)
+    return replace(prediction, probabilities=bent, rule=rule).with_threshold(rule.threshold)
 
 
 def paint(

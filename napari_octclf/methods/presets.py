@@ -63,7 +63,7 @@ _PRESETS = (
         classifier=PixelNetwork(),
     ),
     _preset(
-        "Judges every pixel from the OCT and an aligned image named SHG.",
+        "Judges every pixel from the OCT, an aligned image named SHG, or both.",
         name="two-modalities",
         view=Paired(),
         extractor=Filters(),

@@ -275,7 +275,10 @@ class Samples:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Each label's class, patient, specimen and strength, and its examples under each method."""
+    """Each label's class, patient, specimen and strength, and its examples under each method.
+
+    Each of ``companions`` is of the labels that a second image shows, after which those are.
+    """
 
     labels: Ints
     patients: Ints
@@ -283,6 +286,7 @@ class Dataset:
     strengths: Array
     suspicious: Mask
     samples: tuple[Samples, ...]
+    companions: tuple[tuple[Mask, "Dataset"], ...] = ()
 
     @property
     def n_classes(self) -> int:
@@ -292,7 +296,8 @@ class Dataset:
         columns = (self.labels, self.patients, self.specimens, self.strengths)
         labels, patients, specimens, strengths = (each[regions] for each in columns)
         samples = tuple(each.of(regions) for each in self.samples)
-        return Dataset(labels, patients, specimens, strengths, self.suspicious, samples)
+        others = tuple((has[regions], each.of(regions[has])) for has, each in self.companions)
+        return Dataset(labels, patients, specimens, strengths, self.suspicious, samples, others)
 
     def has_every_class(self, regions: Mask) -> bool:
         return len(np.unique(self.labels[regions])) == self.n_classes

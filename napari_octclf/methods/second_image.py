@@ -1,87 +1,156 @@
-"""Another modality's picture of a specimen, as further channels of the pixel method's cells."""
+"""Another modality's picture of a specimen, as further channels of the pixel method's cells.
+
+Which tissue was imaged is somebody's choice, and often gives the diagnosis away. So no network is
+shown where an image ends, or tissue without one. A model has three: of the OCT, and as its
+companions, of both and of the image.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import shapely
+from PIL import Image
 from scipy import ndimage
 
 from napari_octclf.alignment.resample import lay_on_scan
-from napari_octclf.core.arrays import Array
-from napari_octclf.core.errors import NotApplicableError
+from napari_octclf.alignment.transform import Transform
+from napari_octclf.core.arrays import Array, Mask
+from napari_octclf.core.errors import MissingInfoError, NotApplicableError
+from napari_octclf.core.geometry import rasterise, whole_plane
 from napari_octclf.core.picture import Picture
+from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.core.scan import Plane, Scan, ScanKind, plane_pixel_um
 from napari_octclf.features.filters import Filters, filled
-from napari_octclf.io.slides import open_slide
-from napari_octclf.methods.feature_maps import FeatureMap
+from napari_octclf.io.slides import Slide, open_slide
+from napari_octclf.methods.feature_maps import FeatureMap, describe_scan
+from napari_octclf.methods.method import Method
 from napari_octclf.methods.pipeline import Pipeline
-from napari_octclf.methods.sampling import Label, choose_examples
 from napari_octclf.methods.views import Paired
+from napari_octclf.optics.prepared import PreparedScan
+from napari_octclf.optics.quality import Acquisition
 from napari_octclf.study.edit import name_key
+from napari_octclf.study.records import ScanRecord
 from napari_octclf.study.sources import AlignedImage
 
-# The image's grey level and roughness, and whether it reaches the cell, come before the OCT's.
-_CHANNELS = 3
-_REACHES = 100
-# Training also shows this share of the pixels without the image, as a specimen may lack it.
-_WITHOUT = 0.5
+
+def image_name(method: Method) -> str | None:
+    """Return the name of the second image that a method reads, if any."""
+    return method.view.image if isinstance(method.view, Paired) else None
 
 
 def image_for(pipeline: Pipeline, images: Sequence[AlignedImage]) -> AlignedImage | None:
     """Return the one of a scan's aligned images that a pipeline reads, if there is one."""
-    view = pipeline.method.view
-    wanted = name_key(view.image) if isinstance(view, Paired) else None
+    wanted = name_key(image_name(pipeline.method) or "")
     return next((each for each in images if name_key(each.record.caption) == wanted), None)
 
 
-def lacking(pipeline: Pipeline, images: Sequence[AlignedImage]) -> str | None:
-    """Return the name of the image that a pipeline would read, if a scan lacks it."""
-    view = pipeline.method.view
-    return view.image if isinstance(view, Paired) and not image_for(pipeline, images) else None
+def is_image(method: Method, scan: Scan | ScanRecord) -> bool:
+    """Whether a scan is itself a second image, by its stated modality."""
+    name, modality = image_name(method), scan.description.modality
+    return bool(name and modality == name.lower() != "oct" and scan.kind is ScanKind.ENFACE)
 
 
-def with_second_image(features: FeatureMap, images: Sequence[AlignedImage]) -> FeatureMap:
-    """Add the second image's channels to a map whose view asks for them. Without it, they are 0."""
-    view, cells = features.pipeline.method.view, features.cells
-    if not isinstance(view, Paired) or cells is None:
-        return features
-    added = np.zeros((*features.shape, _CHANNELS), cells.dtype)
-    if image := image_for(features.pipeline, images):
-        added[:] = _channels(features, image)
-    elif view.alone:
+def companions_of(pipeline: Pipeline) -> list[Pipeline]:
+    """Return the pipelines of both modalities and of the image alone, if a model needs them."""
+    method, view = pipeline.method, pipeline.method.view
+    if not (isinstance(view, Paired) and view.reads == "available"):
+        return []
+    return [
+        pipeline.but(method=method.but(view=view.but(reads=each))) for each in ("both", "image")
+    ]
+
+
+def can_read(pipeline: Pipeline, scan: Scan | ScanRecord, images: Sequence[AlignedImage]) -> bool:
+    """Whether a scan has the modalities that a pipeline reads."""
+    if not isinstance(view := pipeline.method.view, Paired):
+        return True
+    if is_image(pipeline.method, scan):
+        return view.reads == "image"
+    return view.reads == "available" or image_for(pipeline, images) is not None
+
+
+def describe_with_image(
+    pipeline: Pipeline,
+    prepared: PreparedScan,
+    images: Sequence[AlignedImage],
+    excluded: shapely.Geometry | None = None,
+    progress: Progress = SILENT,
+    window: tuple[int, int] | None = None,
+) -> FeatureMap:
+    """As ``describe_scan``. Where a second image is needed, tissue is only what that shows."""
+    view, image = pipeline.method.view, image_for(pipeline, images)
+    if not isinstance(view, Paired) or view.reads == "available":
+        return describe_scan(pipeline, prepared, excluded, progress, window)
+    if view.reads == "image" and is_image(pipeline.method, prepared.scan):
+        return _image_map(pipeline, prepared, excluded)
+    if image is None:
         raise NotApplicableError(f"The specimen has no aligned image named {view.image}.")
-    cells = np.dstack([added, cells * (not view.alone)])
+    features = describe_scan(pipeline, prepared, excluded, progress, window)
+    slide = open_slide(image.checked_path())
+    border = shapely.segmentize(whole_plane(slide.shape), max(slide.shape) / 64)
+    corners = image.transform.to_scan(shapely.get_coordinates(border)[:-1])
+    reached = _inside(shapely.Polygon(corners), features.tissue.shape)
+    features = replace(features, tissue=features.tissue & reached)
+    if view.reads == "oct":
+        return features
+    cells = _cells(features, slide, image.transform)
+    if view.reads == "image":
+        return replace(features, cells=cells, channels=cells.shape[2], acquisition=Acquisition())
+    assert features.cells is not None
+    cells = np.dstack([cells, features.cells])
     return replace(features, cells=cells, channels=cells.shape[2])
 
 
-def _channels(features: FeatureMap, image: AlignedImage) -> Array:
-    rows, columns = features.tissue.shape
-    slide = open_slide(image.checked_path())
-    laid = lay_on_scan(slide, image.transform, np.s_[0:rows, 0:columns], max(rows, columns))
-    grey = laid.mean(axis=2, keepdims=True)
-    planes = np.moveaxis(Filters().cells(Picture(grey, features.tissue), (1, 1)), 2, 0)
-    side = np.maximum(features.size.round(), 1).astype(int)
-    values = np.dstack([features.at_centres(ndimage.uniform_filter(each, side)) for each in planes])
-    down = features.tops + features.size[0] / 2
-    down = rows - down if features.mirrored else down
-    grid = np.meshgrid(features.lefts + features.size[1] / 2, down)
-    places = image.transform.to_slide(np.reshape(grid, (2, -1)).T - 0.5)
-    inside = ((places >= 0) & (places < slide.shape[::-1])).all(axis=1).reshape(features.shape)
+def _inside(outline: shapely.Geometry | None, shape: tuple[int, ...]) -> Mask:
+    if outline is None:
+        return np.zeros(shape, bool)
+    return rasterise(outline.buffer(0), np.s_[0 : shape[0], 0 : shape[1]])
+
+
+def _image_map(
+    pipeline: Pipeline, prepared: PreparedScan, excluded: shapely.Geometry | None
+) -> FeatureMap:
+    """Read an image that has no OCT, at the pixel size of the OCT that the model learnt from."""
+    scan = prepared.scan
+    wanted = pipeline.profile.pixel_um(Plane.ENFACE)
+    if wanted is None or pipeline.plane is not Plane.ENFACE:
+        raise NotApplicableError(
+            f"{scan.name} has no OCT, and the model does not know at what size to read it. "
+            "Train on volumes or en-face scans whose spacing is stated."
+        )
+    if (own := plane_pixel_um(scan.description, Plane.ENFACE)) is None:
+        raise MissingInfoError(
+            f"{scan.name} has no OCT to be aligned to, and its spacing is unknown. State its "
+            "spacing (--spacing).",
+            ("spacing",),
+        )
+    size = np.multiply(pipeline.window, wanted) / own
+    tissue = prepared.image_tissue() & ~_inside(excluded, scan.shape[:2])
+    tops, lefts = (np.arange(0, n, side) for n, side in zip(tissue.shape, size, strict=True))
+    grey = prepared.image().mean(axis=2).astype(np.uint8)
+    features = FeatureMap(pipeline, tissue, grey, tops, lefts, size, 0)
+    slide = Slide.of(np.asarray(scan.data[:, :, :]) if scan.colour is None else scan.colour)
+    cells = _cells(features, slide, Transform.of(np.eye(3)))
+    return replace(features, cells=cells, channels=cells.shape[2])
+
+
+def _cells(features: FeatureMap, slide: Slide, transform: Transform) -> Array:
+    """Return an image's grey level and roughness in a map's cells. Beyond its edge it is mirrored
+    again and again, so that a small image looks like a part of a large one."""
+    window, (rows, columns) = features.pipeline.window, features.shape * features.size
+    top = len(features.tissue) - rows if features.mirrored else 0
+    shape = np.multiply(features.shape, window).tolist()
+    laid = lay_on_scan(slide, transform, np.s_[top : top + rows, 0:columns], max(shape))
+    grey = Image.fromarray(laid.mean(axis=2, dtype=np.float32))
+    pixels = np.asarray(grey.resize(shape[::-1], Image.Resampling.BILINEAR))
+    pixels = pixels[:: -1 if features.mirrored else 1, :, None]
+    cells = Filters().cells(Picture(pixels, np.ones(shape, bool)), window)
     # What lies off the image is laid white, and shows in the cells along its edge.
-    inside = ndimage.minimum_filter(inside, 3, mode="constant")
-    known = inside & features.at_centres(features.tissue)
-    reached = ndimage.maximum_filter(inside, 5)[..., None]
-    channels = np.dstack([filled(values, known), np.full(features.shape, _REACHES)])
-    return np.asarray(channels * reached)
-
-
-def examples_of(features: FeatureMap, labels: Sequence[Label], share: float) -> Array:
-    """Choose a map's examples. With a second image, some are shown again without it."""
-    table = choose_examples(features, labels, share)
-    view, cells = features.pipeline.method.view, features.cells
-    if not (isinstance(view, Paired) and len(table)) or view.alone or cells is None:
-        return table
-    bare = replace(features, cells=cells * (np.arange(cells.shape[2]) >= _CHANNELS))
-    again = choose_examples(bare, labels, share * _WITHOUT)
-    again["pixels"] *= _WITHOUT
-    table = np.concatenate([table, again])
-    return np.asarray(table[np.argsort(table["label"], kind="stable")])
+    known = ndimage.minimum_filter(features.at_centres(features.tissue), 5, mode="constant")
+    if not known.any():
+        return np.zeros(cells.shape, np.float16)
+    (box,) = ndimage.find_objects(known.astype(np.uint8))
+    around = [(span.start, n - span.stop) for span, n in zip(box, known.shape, strict=True)]
+    tiled = np.pad(filled(cells[box], known[box]), [*around, (0, 0)], "symmetric")
+    return np.asarray(tiled, np.float16)

@@ -1,7 +1,7 @@
 """Views: what of a scan a method looks at. On a single image, the view is the image itself."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -160,7 +160,12 @@ class Paired(Stack):
         title="Second image",
         description="The name given under Align to each specimen's image of another modality.",
     )
-    alone: bool = Field(False, title="Without the OCT", description="Reads only that image.")
+    reads: Literal["available", "both", "oct", "image"] = Field(
+        "available",
+        title="Modalities read",
+        description="available judges each place by what shows it. The others judge only tissue "
+        "that has both.",
+    )
 
 
 class Bscan(BscanView):

@@ -122,6 +122,7 @@ def summary(prediction: Prediction) -> dict[str, object]:
         "no_call_areas": [_place(area) for area in no_call_areas(prediction)],
         "simulated": prediction.simulated,
         "seen_in_training": prediction.seen,
+        "missing_modality": prediction.lacks,
         "notes": prediction.notes,
     }
 

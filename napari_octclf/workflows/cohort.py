@@ -11,15 +11,23 @@ from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.records import content_key
 from napari_octclf.evaluation.heldout import ClassInfo
 from napari_octclf.evaluation.scoring import Truth
+from napari_octclf.evaluation.wording import count
 from napari_octclf.importing.patients import require_distinct
-from napari_octclf.methods.feature_maps import FeatureMap, describe_scan
+from napari_octclf.methods.feature_maps import FeatureMap
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.pipeline import Pipeline
 from napari_octclf.methods.presets import auto_methods
 from napari_octclf.methods.profile import common_profile
-from napari_octclf.methods.sampling import IMPLIED, Dataset, Samples
+from napari_octclf.methods.sampling import IMPLIED, Dataset, Samples, choose_examples
 from napari_octclf.methods.sampling import REVISION as SAMPLING
-from napari_octclf.methods.second_image import examples_of, image_for, lacking, with_second_image
+from napari_octclf.methods.second_image import (
+    can_read,
+    companions_of,
+    describe_with_image,
+    image_for,
+    image_name,
+    is_image,
+)
 from napari_octclf.optics.prepared import REVISION, PreparedScan
 from napari_octclf.study.sources import ScanHandle, SourceError, check_source
 from napari_octclf.study.state import State
@@ -37,6 +45,7 @@ from napari_octclf.workflows.labelled import (
 from napari_octclf.workflows.plan import Group, class_info, settle_groups
 
 _NO_TISSUE = "Too little of it is tissue that the method can read. Move it or make it larger."
+_NO_OCT = "It has no OCT, so it does not teach. Label specimens that have both modalities."
 # Beyond this many scans, each gives fewer pixels, so that memory stays bounded.
 _FULL_SCANS = 200
 
@@ -63,6 +72,9 @@ class CohortScan:
     def truth(self) -> Truth:
         return self.labelled.truth()
 
+    def suits(self, pipeline: Pipeline) -> bool:
+        return can_read(pipeline, self.handle.record, self.handle.images)
+
     def map_key(self, pipeline: Pipeline, window: tuple[int, int] | None = None) -> str:
         excluded = self.labelled.excluded
         barred = None if excluded is None else excluded.wkb
@@ -79,10 +91,11 @@ class CohortScan:
     ) -> FeatureMap:
         def compute() -> Array:
             opened = prepared or self.handle.open(progress.quiet())
-            found = describe_scan(
-                pipeline, opened, self.labelled.excluded, progress.part(0, 0.5), window
+            images, excluded = self.handle.images, self.labelled.excluded
+            found = describe_with_image(
+                pipeline, opened, images, excluded, progress.part(0, 0.5), window
             )
-            return with_second_image(found, self.handle.images).packed(progress.part(0.5, 1))
+            return found.packed(progress.part(0.5, 1))
 
         return FeatureMap.unpacked(
             pipeline, self.handle.cache.fetch(self.map_key(pipeline, window), compute)
@@ -100,7 +113,8 @@ class Cohort:
     """A study's readable scans, and those of their labels that teach.
 
     ``tables[r][m]`` holds the examples of label ``r`` under pipeline ``m``, as ``choose_examples``
-    gives them. ``dataset`` has the same labels in the same order.
+    gives them. ``dataset`` has the same labels in the same order. ``companions`` hold those of the
+    labels that a second image shows. A specimen without OCT is in ``scans``, only to be tested.
     """
 
     state: State
@@ -110,6 +124,7 @@ class Cohort:
     pipelines: Sequence[Pipeline]
     tables: Sequence[Sequence[Array]]
     left_out: Sequence[LeftOut]
+    companions: Sequence["Cohort"] = ()
 
     def windows(self) -> Array:
         """Return all examples under the first pipeline, label after label."""
@@ -120,6 +135,8 @@ class Cohort:
         return _one_label_each([row for scan in self.scans for row in scan.labelled.labels])
 
     def dataset(self) -> Dataset:
+        if not self.rows:
+            raise nothing_left(self.left_out)
         whole = self.one_label_each
         return Dataset(
             labels=np.array([row.label for row in self.rows]),
@@ -130,6 +147,10 @@ class Cohort:
             samples=tuple(
                 Samples.of_tables(pipeline, [tables[index] for tables in self.tables], whole)
                 for index, pipeline in enumerate(self.pipelines)
+            ),
+            companions=tuple(
+                (np.isin([*map(id, self.rows)], [*map(id, each.rows)]), each.dataset())
+                for each in self.companions
             ),
         )
 
@@ -167,7 +188,7 @@ def _choose(
     try:
         for pipeline, step in progress.part(0.1, 1).steps(pipelines):
             features = scan.feature_map(pipeline, None, step, prepared)
-            tables.append(examples_of(features, scan.labelled.labels, share))
+            tables.append(choose_examples(features, scan.labelled.labels, share))
     except (MissingInfoError, NotApplicableError) as error:
         return error
     return tables
@@ -175,6 +196,32 @@ def _choose(
 
 def describe_cohort(cohort: Cohort, progress: Progress = SILENT, runner: Runner = LOCAL) -> Cohort:
     """Return a cohort with its examples under its pipelines. Scans that cannot be read drop out."""
+    if not (others := companions_of(first := cohort.pipelines[0])):
+        return _describe(cohort, progress, runner)
+
+    def under(pipeline: Pipeline, scans: Sequence[CohortScan], start: float) -> Cohort:
+        asked = replace(cohort, scans=scans, pipelines=[pipeline], left_out=[], companions=())
+        return _describe(asked, progress.part(start, start + 1 / 3), runner)
+
+    paired = [scan for scan in cohort.scans if scan.suits(others[0])]
+    lone = [scan for scan in cohort.scans if not scan.suits(first)]
+    both = under(others[0], paired, 0)
+    apart = lone + [scan for scan in paired if scan not in both.scans]
+    found = under(first, [scan for scan in cohort.scans if scan not in apart], 1 / 3)
+    image = under(others[1], [*both.scans, *lone], 2 / 3)
+    ids = {scan.handle.record.id for scan in apart}
+    lost = [each for each in (*both.left_out, *image.left_out) if each.scan_id in ids]
+    # The rows of specimens without OCT come last.
+    taught = replace(image, rows=both.rows, tables=image.tables[: len(both.rows)])
+    return replace(
+        found,
+        scans=[*found.scans, *(scan for scan in lone if scan in image.scans)],
+        left_out=[*cohort.left_out, *found.left_out, *lost],
+        companions=[both, taught],
+    )
+
+
+def _describe(cohort: Cohort, progress: Progress, runner: Runner) -> Cohort:
     scans, pipelines = cohort.scans, cohort.pipelines
     share = 0.5 ** int(np.ceil(np.log2(max(len(scans) / _FULL_SCANS, 1))))
     found = [
@@ -252,8 +299,10 @@ def plan_cohort(
         for s in scans
         if s.patient_id not in without and s.record.source.fingerprint not in seconds
     ]
+    lone = [s for s in scans if any(is_image(method, s.record) for method in recipe.methods)]
+    scans = [scan for scan in scans if scan not in lone]
     if not scans:
-        raise nothing_left(left_out)
+        raise nothing_left(left_out + [row.left_out(_NO_OCT) for s in lone for row in s.drawn])
     profile, unlike = common_profile([scan.record for scan in scans])
     left_out += [
         row.left_out(unlike[s.record.id]) for s in scans if s.record.id in unlike for row in s.drawn
@@ -272,6 +321,8 @@ def plan_cohort(
         raise nothing_left(
             left_out + [row.left_out(str(why)) for row, why in zip(rows, reasons, strict=True)]
         )
+    if companions_of(pipelines[0]):
+        scans += lone
     handled = [CohortScan(ScanHandle.of(study, scan.record), scan) for scan in scans]
     _require_image(handled, pipelines[0], classes)
     return Cohort(state, classes, handled, [], pipelines, [], left_out)
@@ -280,15 +331,33 @@ def plan_cohort(
 def _require_image(
     scans: Sequence[CohortScan], pipeline: Pipeline, classes: Sequence[ClassInfo]
 ) -> None:
-    """If only some classes had a second image, having one would be learnt as a sign."""
-    lacks = [(lacking(pipeline, scan.handle.images), scan.labelled.drawn) for scan in scans]
-    shown = {row.label for name, rows in lacks for row in rows if not name}
-    for name, row in ((name, row) for name, rows in lacks for row in rows):
-        if row.label not in shown:
-            raise NotApplicableError(
-                f"No specimen with {classes[row.label].name} has an aligned image named {name}. "
-                f"Under Align, add each specimen's image, name it {name} and align it."
-            )
+    """Every class needs a second image, and so do healthy specimens, which set the threshold."""
+    if (name := image_name(pipeline.method)) is None:
+        return
+    shown: dict[str, bool] = {}
+    for scan in (each for each in scans if not is_image(pipeline.method, each.handle.record)):
+        kinds = [f"specimen with {classes[row.label].name}" for row in scan.labelled.drawn]
+        for kind in kinds + ["healthy specimen"] * scan.healthy:
+            shown[kind] = shown.get(kind) or image_for(pipeline, scan.handle.images) is not None
+    if kind := next((kind for kind, has in shown.items() if not has), ""):
+        raise NotApplicableError(
+            f"No {kind} has an aligned image named {name}. "
+            f"Under Align, add each specimen's image, name it {name} and align it."
+        )
+
+
+def modality_notes(cohort: Cohort) -> list[str]:
+    """Say how many scans are judged from one modality, where a model reads two."""
+    if not cohort.companions:
+        return []
+    name, both = image_name(cohort.pipelines[0].method), cohort.companions[0].pipelines[0]
+    lone = sum(not scan.suits(cohort.pipelines[0]) for scan in cohort.scans)
+    bare = sum(not scan.suits(both) for scan in cohort.scans) - lone
+    return [
+        f"Read from the {has} alone, for lack of {lacks}: {count(n, 'scan')}."
+        for has, lacks, n in (("OCT", name, bare), (f"{name} image", "OCT", lone))
+        if n
+    ]
 
 
 def _require_said(state: State, rows: Sequence[Labelled]) -> None:

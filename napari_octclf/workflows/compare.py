@@ -109,16 +109,17 @@ def compare_modalities(
 ) -> ComparisonRun:
     """Compare the pixel method on the OCT alone, on a second image alone, and on both.
 
-    Images that wait to be aligned are aligned first. Only scans that have one are scored.
+    Images that wait to be aligned are aligned first. All three learn from and are scored on the
+    same tissue: that which has both.
     """
     if not (image := image.strip()):
         raise OctclfError("Give the name of the second image, such as SHG.")
     notes = align_study(study, progress.part(0, 0.1))
     method = PRESETS["pixels"].recipe.methods[0]
     views = {
-        f"OCT and {image}": Paired(image=image),
-        f"{image} alone": Paired(image=image, alone=True),
-        "OCT alone": method.view,
+        f"OCT and {image}": Paired(image=image, reads="both"),
+        f"{image} alone": Paired(image=image, reads="image"),
+        "OCT alone": Paired(image=image, reads="oct"),
     }
     recipes = [Recipe.of(method.but(name=name, view=view)) for name, view in views.items()]
     # It refuses at once a study without such images.

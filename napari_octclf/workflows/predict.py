@@ -20,7 +20,6 @@ from napari_octclf.io.fingerprint import pixel_key
 from napari_octclf.io.scans import read_scan
 from napari_octclf.methods.model import Model
 from napari_octclf.methods.prediction import Prediction, predict
-from napari_octclf.methods.second_image import lacking
 from napari_octclf.optics.prepared import REVISION, PreparedScan
 from napari_octclf.study.locks import refuse_if_locked
 from napari_octclf.study.records import ScanRecord
@@ -144,8 +143,7 @@ class _Job:
 
     def marked(self, model: Model, prediction: Prediction) -> Prediction:
         simulated = model.card.simulated or self.handle.record.simulated
-        lacks = lacking(model.ensemble.members[0].pipeline, self.handle.images)
-        return replace(prediction, seen=self.seen, simulated=simulated, lacks=lacks)
+        return replace(prediction, seen=self.seen, simulated=simulated)
 
 
 def _cached(model: Model, job: _Job) -> Prediction | None:
@@ -160,6 +158,7 @@ def _cached(model: Model, job: _Job) -> Prediction | None:
         plane_pixel_um(record.description, record.kind.plane),
         rule.but(least_pixels=int(kept["least"])),
         not_judged=str(kept["not_judged"]) or None,
+        lacks=str(kept["lacks"]) or None,
         notes=tuple(kept["notes"].tolist()),
     )
     return job.marked(model, prediction.with_threshold(rule.threshold))
@@ -182,6 +181,7 @@ def _predict(
             probabilities=prediction.probabilities,
             least=prediction.rule.least_pixels,
             not_judged=prediction.not_judged or "",
+            lacks=prediction.lacks or "",
             notes=np.array(prediction.notes, str),
         )
         handle.cache.put(job.key(model), kept)

@@ -28,15 +28,15 @@ from napari_octclf.evaluation.heldout import (
 )
 from napari_octclf.evaluation.intervals import Estimate, Statistic, difference
 from napari_octclf.evaluation.scoring import score_scan
-from napari_octclf.evaluation.wording import count, signed
+from napari_octclf.evaluation.wording import signed
+from napari_octclf.methods.feature_maps import FeatureMap
 from napari_octclf.methods.fitting import Ensemble, by_side, fit_ensemble
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.model import software_versions
 from napari_octclf.methods.painting import Member
-from napari_octclf.methods.prediction import NO_CALL, NO_TISSUE, Prediction, paint
+from napari_octclf.methods.prediction import NO_CALL, NO_TISSUE, Prediction, paint_available
 from napari_octclf.methods.profile import ScanProfile
 from napari_octclf.methods.sampling import Dataset
-from napari_octclf.methods.second_image import lacking
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.cluster import LOCAL, Runner
 from napari_octclf.workflows.cohort import (
@@ -44,6 +44,7 @@ from napari_octclf.workflows.cohort import (
     CohortScan,
     follows_cohort,
     gather,
+    modality_notes,
     with_levels_of,
 )
 from napari_octclf.workflows.labelled import Labelled, LeftOut
@@ -126,12 +127,7 @@ def check_classes(cohort: Cohort, plan: Plan, fewest: int) -> list[str]:
     few = [name for name, n in counts.items() if n < _FEW_PATIENTS]
     notes = [f"Fewer than {_FEW_PATIENTS} patients have {', '.join(few)}: expect rough figures."]
     notes = notes if few else []
-    lacks = [name for s in cohort.scans if (name := lacking(cohort.pipelines[0], s.handle.images))]
-    if lacks:
-        notes.append(
-            f"Read from the OCT alone, for lack of {lacks[0]}: {count(len(lacks), 'scan')}."
-        )
-    return notes + _spacing_notes(cohort)
+    return notes + modality_notes(cohort) + _spacing_notes(cohort)
 
 
 def _spacing_notes(cohort: Cohort) -> list[str]:
@@ -158,9 +154,14 @@ def score_whole(
 ) -> tuple[list[RegionScore], list[ScanScore]]:
     """Paint a scan as the window does. Score the overlay, and each region by what lies under it."""
     record, labelled = scan.handle.record, scan.labelled
-    maps = [scan.feature_map(m.pipeline, m.window, progress.quiet()) for m in ensemble.members]
+    maps = []
+
+    def describe(member: Member, step: Progress) -> FeatureMap:
+        maps.append(scan.feature_map(member.pipeline, member.window, step.quiet()))
+        return maps[-1]
+
     pixel_um = plane_pixel_um(record.description, record.kind.plane)
-    overlay = paint(ensemble, classes, maps, pixel_um, progress)
+    overlay = paint_available(ensemble, classes, scan.suits, describe, pixel_um, progress)
     rows = [row for row in labelled.labels if row.region.id and (with_proposed or not row.proposed)]
     regions = [score for row in rows if (score := _score_region(row, overlay, maps[0].grey))]
     if labelled.disease is None or not two_sided(overlay.suspicious):

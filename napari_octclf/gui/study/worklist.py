@@ -186,7 +186,7 @@ class Worklist(QWidget):
             f"{len(labelled)} of {count(len(patients), 'patient')} labelled\n"
             f"{count(len(state.regions), 'region')}"
             + "\n* Seen in training, so flattered" * any(each.seen for each in scores.values())
-            + "\n† Judged from the OCT alone" * any(each.lacks for each in scores.values())
+            + "\n† Judged from one modality" * any(each.lacks for each in scores.values())
         )
         self._arrange()
 
