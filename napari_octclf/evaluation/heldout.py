@@ -44,17 +44,21 @@ def settle(protocol: Protocol, n_patients: int, n_pictures: int = 0) -> Protocol
 
 
 def _kinds(patients: Ints, labels: Ints) -> tuple[Ints, Ints]:
-    """Return the patients, and the rank of each one's rarest class."""
+    """Return the patients, and each one's rarest class."""
     ids, row = np.unique(patients, return_inverse=True)
     has = np.zeros((len(ids), labels.max() + 1), bool)
     has[row, labels] = True
-    return ids, has[:, np.argsort(has.sum(axis=0), kind="stable")].argmax(axis=1)
+    return ids, np.where(has, has.sum(axis=0), np.inf).argmin(axis=1)
 
 
 def deal(patients: Ints, labels: Ints, n_groups: int, rng: np.random.Generator) -> list[Ints]:
-    """Deal patients into groups like cards, so that even the rarest class is spread over them."""
+    """Deal patients into groups like cards, so that even the rarest class is spread over them.
+
+    A seed gives each id its place, whoever else is there. So all groups but one are dealt into the
+    same groups again, and two folds of a validation can share what is fitted without them both.
+    """
     ids, kinds = _kinds(patients, labels)
-    order = np.lexsort((rng.permutation(len(ids)), kinds))
+    order = np.lexsort((rng.random(ids.max() + 1)[ids], kinds))
     return [np.sort(ids[order[start::n_groups]]) for start in range(min(n_groups, len(ids)))]
 
 
