@@ -20,6 +20,8 @@ _SLIDE_STROKE_UM = 30.0
 _NO_DIAGNOSIS = (
     *("", "n/a", "na", "n.a", "nan", "null", "none", "missing", "pending", "tbd", "unknown"),
     *("not known", "not available", "not applicable", "unclassified", "unlabelled", "unlabeled"),
+    *("not assessed", "not done", "not recorded", "not stated", "not given", "tbc", "unk", "n/k"),
+    *("ref!", "value!"),
 )
 
 

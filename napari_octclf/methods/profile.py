@@ -224,6 +224,7 @@ def common_profile(scans: Sequence[ScanRecord]) -> tuple[ScanProfile, dict[int, 
             )
         elif modality and scan.description.modality not in (None, modality):
             left_out[scan.id] = f"One model reads one modality, and most are {modality.upper()}."
+    left_out |= _far_coarser([scan for scan in scans if scan.id not in left_out], kind)
     kept = [scan for scan in scans if scan.id not in left_out]
     steps = {}
     for axis in _AXES[kind]:
@@ -241,6 +242,21 @@ def common_profile(scans: Sequence[ScanRecord]) -> tuple[ScanProfile, dict[int, 
         literal=False,
     )
     return profile, left_out
+
+
+def _far_coarser(scans: Sequence[ScanRecord], kind: ScanKind) -> dict[int, str]:
+    """Return the few scans whose spacing would cost all the others most of their detail."""
+    found = {}
+    for axis in _AXES[kind]:
+        steps = {s.id: step for s in scans if (step := _step_um(s.description, axis)) is not None}
+        usual = np.quantile([*steps.values()] or [0], 0.8, method="higher")
+        for id_, step in steps.items():
+            if step > 2.5 * usual:
+                found[id_] = (
+                    f"Its pixels are {step:.3g} µm along {axis}, and nearly all others at most "
+                    f"{usual:.3g} µm. Check its spacing."
+                )
+    return found
 
 
 def _all_or_none(scans: Sequence[ScanRecord], known: Sequence[bool], field: str) -> bool:

@@ -38,7 +38,8 @@ _MALIGNANT = re.compile(
 )
 _HEDGED = re.compile(r".*\b(no|non|not|without|for|of|to|near|adjacent|pre|peri|para|around)\b.*")
 _ORDINARY = re.compile(
-    r"(stroma|fat|adipose|muscle|epithelium|mucosa|connective|fibrous|control|other|background)"
+    r"(stroma|fat|adipose|muscle|epithelium|mucosa|connective|fibrous|control|other|background"
+    r"|collagen|(blood )?vessels?|ovary|(fallopian )?tube|art[ei]facts?|paraffin|air)"
     r"( tissue)?"
 )
 

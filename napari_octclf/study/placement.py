@@ -98,11 +98,16 @@ def marks_by_reader(state: State, scan_id: int) -> dict[str, list[PlacedRegion]]
     excluded = [state.classes[item.region.class_id].exclude for item in placed]
     tree = shapely.STRtree([item.outline for item in placed])
 
+    def rank(item: PlacedRegion) -> tuple[float, bool, int]:
+        # Where one outline has two classes, the file's order must not turn a lesion healthy.
+        harmless = not state.classes[item.region.class_id].suspicious
+        return round(item.outline.area, 3), harmless, -item.region.id
+
     def beats(other: PlacedRegion, item: PlacedRegion) -> bool:
         return (
             other.region.reader == item.region.reader
             and other.region.class_id != item.region.class_id
-            and (other.outline.area, -other.region.id) < (item.outline.area, -item.region.id)
+            and rank(other) < rank(item)
         )
 
     marks: dict[str, list[PlacedRegion]] = {each.reader: [] for each in state.verdicts_on(scan_id)}

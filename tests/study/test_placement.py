@@ -52,6 +52,14 @@ def test_the_inner_outline_wins_in_training_and_in_listed_areas(study, order):
     assert sorted(listed) == expected
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_outline_under_two_classes_never_teaches_a_lesion_as_healthy(study, order):
+    add_scan(study)
+    for name in ["HGS", "Healthy"][::order]:
+        draw(study, name, box(0, 0, 9, 9))
+    assert taught(study) == [("HGS", 81)]
+
+
 def test_disputed_tissue_does_not_train_until_it_is_settled(study):
     add_scan(study)
     draw(study, "HGS", box(0, 0, 20, 20), "Ann")

@@ -101,6 +101,8 @@ def said(study):
     [
         {"Healthy tube": False, "HGS": True},
         {"Normal": False, "Stroma": None},
+        {"Normal": False, "Fallopian tube": None},
+        {"Healthy": False, "Artefact": None},
         {"Healthy": False, "HGS": None, "CC": None},
         {"Fat": None, "Muscle": None},
         {"A": None, "B": None},

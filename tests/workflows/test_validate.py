@@ -6,6 +6,7 @@ from napari_octclf.core.errors import MissingInfoError, NotApplicableError, Octc
 from napari_octclf.core.scan import Spacing
 from napari_octclf.features.haralick import Haralick
 from napari_octclf.methods.presets import AUTO, recipe_named
+from napari_octclf.methods.profile import common_profile
 from napari_octclf.study.records import Region
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.explore import feature_table
@@ -132,6 +133,14 @@ def test_mixed_spacings_are_brought_to_the_coarsest_and_an_unknown_one_is_asked_
     add_images(study, [("C", "Healthy", texture("Healthy", 1))])
     with pytest.raises(MissingInfoError, match=r"spacing of image-2\.npy is unknown"):
         feature_table(study, small().methods[0])
+
+
+def test_one_far_coarser_scan_does_not_coarsen_the_whole_study(study):
+    fine = [(f"P{seed}", "Healthy", texture("Healthy", seed)) for seed in range(6)]
+    add_images(study, fine, spacing=Spacing(y=10, x=10))
+    add_images(study, [("Q", "Healthy", texture("Healthy", 9))], spacing=Spacing(y=50, x=50))
+    profile, left_out = common_profile([*study.state.scans.values()])
+    assert (profile.step_um, [*left_out]) == (Spacing(y=10, x=10), [7])
 
 
 def test_one_bad_scan_and_proposed_regions_are_reported_and_not_scored(study):
