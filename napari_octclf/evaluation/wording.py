@@ -13,7 +13,7 @@ from napari_octclf.evaluation.whole_scans import WholeScans
 
 INTERVALS = "Brackets hold the likely range for new patients like these (a 95% interval)."
 ASK_SUSPICIOUS = (
-    "No class is marked as suspicious beside one that is not, so each class has its own figures. "
+    "The classes are not yet divided into suspicious and not, so each has its own figures. "
     "Say which are suspicious, in the Label step or with octclf classes, and validate again."
 )
 UNKNOWN = "–"

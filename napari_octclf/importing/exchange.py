@@ -11,7 +11,7 @@ from napari_octclf.core.geometry import clean_outline, whole_plane
 from napari_octclf.core.records import content_key
 from napari_octclf.core.scan import Plane
 from napari_octclf.io.annotation_files import AnnotationFile, write_geojson
-from napari_octclf.io.annotations import Annotation
+from napari_octclf.io.annotations import PREDICTED, Annotation
 from napari_octclf.study.edit import Edit, name_key
 from napari_octclf.study.placement import regions_on_slide
 from napari_octclf.study.records import Region, TissueClass
@@ -82,7 +82,7 @@ def imported_on(
 ) -> list[Region]:
     """Return the regions of one reader's that were imported onto a scan or a slide."""
     regions = state.drawn_on_scan(scan_id) if scan_id else state.drawn_on_slide(slide_id or 0)
-    return [each for each in regions if each.origin == "imported" and each.reader in readers]
+    return [r for r in regions if (r.origin == "imported" or r.import_key) and r.reader in readers]
 
 
 def replace_imported(
@@ -126,7 +126,7 @@ def replace_imported(
             scan_id=scan_id,
             slide_id=slide_id,
             bscan=annotation.bscan,
-            origin="imported",
+            origin="model" if PREDICTED in (annotation.name or "") else "imported",
             strength=annotation.strength,
             reader=readers[0],
             import_key=key,
@@ -138,8 +138,12 @@ def replace_imported(
 def _on_slide(state: State, slide_id: int) -> list[Annotation]:
     field = whole_plane(state.slides[slide_id].shape)
     placed = [p for p in regions_on_slide(state, slide_id) if p.outline.intersects(field)]
-    classes = [state.classes[p.region.class_id] for p in placed]
-    return [Annotation(p.outline, c.name, c.colour) for p, c in zip(placed, classes, strict=True)]
+    return [
+        Annotation(p.outline, tissue.name, tissue.colour, name)
+        for p in placed
+        for tissue in [state.classes[p.region.class_id]]
+        for name in [f"{tissue.name} ({PREDICTED})" if p.region.origin == "model" else None]
+    ]
 
 
 def export_regions(state: State, slide_id: int, path: Path) -> int:

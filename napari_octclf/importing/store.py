@@ -11,7 +11,7 @@ from napari_octclf.core.arrays import Bytes
 from napari_octclf.core.files import keep_as_source
 from napari_octclf.core.geometry import whole_plane
 from napari_octclf.core.progress import Progress
-from napari_octclf.core.scan import Plane, ScanDescription, describe, plane_shape
+from napari_octclf.core.scan import Plane, ScanDescription, Spacing, describe, plane_shape
 from napari_octclf.importing.copies import projections
 from napari_octclf.importing.exchange import replace_imported, whose
 from napari_octclf.importing.manifest import NO_PATIENT, Entry, Remarks
@@ -19,7 +19,7 @@ from napari_octclf.importing.scan_edits import described_with, move_scan
 from napari_octclf.io.annotation_files import read_annotation_file
 from napari_octclf.io.annotations import Annotation, AnnotationFile, is_diagnosis
 from napari_octclf.io.fingerprint import fingerprint, pixel_key, size_and_time
-from napari_octclf.io.scans import read_scan
+from napari_octclf.io.scans import read_scan, wrong_unit
 from napari_octclf.io.slides import open_slide
 from napari_octclf.study.edit import MAX_CLASSES, Edit, name_key, tidy_name
 from napari_octclf.study.records import (
@@ -144,6 +144,9 @@ def _check_entry(
     line = entry.line
     if not tidy_name(entry.patient):
         findings.faults.append((line, NO_PATIENT if line else f"{entry.scan.name}: {NO_PATIENT}"))
+    if wrong := wrong_unit(entry.scan, entry.description.spacing):
+        findings.notes.append(f"{wrong} It was not used.")
+        entry = replace(entry, description=entry.description.but(spacing=Spacing()))
     key = (entry.scan, entry.description)
     scan = scans.get(key) or findings.attempt(line, partial(check_scan, *key, progress))
     slide = regions = None

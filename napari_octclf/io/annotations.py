@@ -21,8 +21,10 @@ _NO_DIAGNOSIS = (
     *("", "n/a", "na", "n.a", "nan", "null", "none", "missing", "pending", "tbd", "unknown"),
     *("not known", "not available", "not applicable", "unclassified", "unlabelled", "unlabeled"),
     *("not assessed", "not done", "not recorded", "not stated", "not given", "tbc", "unk", "n/k"),
-    *("ref!", "value!"),
+    *("ref!", "value!", "no call", "subtype uncertain"),
 )
+# In the name of each exported region that no person drew.
+PREDICTED = "model-predicted"
 
 
 @dataclass(frozen=True)
@@ -151,7 +153,8 @@ class AnnotationFile:
             if a.label:
                 return a
             given = a.name if by_name else label
-            return replace(a, label=given, colour=None) if given else "with no class"
+            known = given and is_diagnosis(given)
+            return replace(a, label=given, colour=None) if known else "with no class"
 
         advice = "It has no region with a class. Classify them, or give a label."
         return self.keeping(map(with_class, self.annotations), advice)

@@ -247,6 +247,24 @@ def arrange(path: Path, stored: StoredArray, wanted: ScanDescription) -> Arrange
     return Arranged(data, axes, description, notes, stored.z_in_tissue and own_step)
 
 
+def _impossible(steps: dict[str, float | None]) -> dict[str, str]:
+    return {
+        axis: f"{axis} {step:g} µm"
+        for axis, step in steps.items()
+        if step and not _FINEST_UM <= step < _COARSEST_UM[axis]
+    }
+
+
+def wrong_unit(path: Path, given: Spacing) -> str | None:
+    """Say why a spacing that the user gave cannot be in µm. B-scans may lie any way apart."""
+    if not (wrong := _impossible({**dict(given), "y": min(given.y or 0, _FINEST_UM)})):
+        return None
+    return (
+        f"The spacing given for {path.name}, {', '.join(wrong.values())}, is one that no optical "
+        "scan has. If it is in mm or nm, state it in µm."
+    )
+
+
 def _spacing(
     path: Path, stored: StoredArray, axes: str, wanted: ScanDescription
 ) -> tuple[Spacing, list[str]]:
@@ -255,25 +273,13 @@ def _spacing(
     index = stored.said.refractive_index or wanted.refractive_index
     if stored.z_in_tissue and index and steps["z"]:
         steps["z"] = length_um(steps["z"] * index, "um")
-
-    def impossible(spacing: dict[str, float | None]) -> dict[str, str]:
-        return {
-            axis: f"{axis} {step:g} µm"
-            for axis, step in spacing.items()
-            if step and not _FINEST_UM <= step < _COARSEST_UM[axis]
-        }
-
-    given, notes = dict(wanted.spacing), []
-    stated = impossible(steps)
+    if wrong := wrong_unit(path, wanted.spacing):
+        raise MissingInfoError(wrong, ("spacing",))
+    given, stated, notes = dict(wanted.spacing), _impossible(steps), []
     if unknown := [text for axis, text in stated.items() if given[axis] is None]:
         notes.append(
             f"{path.name} claims a spacing of {', '.join(unknown)}, which no optical scan has: it "
             "is a placeholder, or in the wrong unit. It was not used. Give the true spacing."
-        )
-    if doubtful := impossible(given):
-        notes.append(
-            f"The spacing given for {path.name}, {', '.join(doubtful.values())}, is one that no "
-            "optical scan has. Check its unit: it must be in µm, not mm."
         )
     return Spacing(**{**steps, **dict.fromkeys(stated)}), notes
 

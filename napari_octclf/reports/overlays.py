@@ -12,7 +12,7 @@ from napari_octclf.core.files import writing, writing_folder
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.evaluation.calling import two_sided
 from napari_octclf.io.annotation_files import write_geojson
-from napari_octclf.io.annotations import Annotation
+from napari_octclf.io.annotations import PREDICTED, Annotation
 from napari_octclf.io.writers import write_map
 from napari_octclf.methods.model import Model
 from napari_octclf.methods.prediction import NO_CALL, NO_TISSUE, Prediction
@@ -198,7 +198,7 @@ def write_qupath(path: Path, prediction: Prediction, alignment: Alignment) -> No
                 carry(area.outline, to_slide),
                 area.name,
                 area.colour,
-                f"{number}. {area.name} (model-predicted{caveats})",
+                f"{number}. {area.name} ({PREDICTED}{caveats})",
                 {name: value for name, value in measured.items() if value is not None},
             )
         )
@@ -209,7 +209,7 @@ def write_qupath(path: Path, prediction: Prediction, alignment: Alignment) -> No
     }
     for code, (name, colour) in (rest | {NO_CALL: ("No call", NO_CALL_COLOURS[1])}).items():
         if (mask := prediction.calls == code).any():
-            title = f"{name} (model-predicted{caveats})"
+            title = f"{name} ({PREDICTED}{caveats})"
             annotations.append(Annotation(carry(trace(mask), to_slide), name, colour, title))
     write_geojson(path, annotations, "predicted outlines")
 

@@ -17,6 +17,8 @@ from napari_octclf.core.files import overwriting
 from napari_octclf.core.records import Record, content_key
 
 GIB = 2**30
+# A study may be made in a folder that has a "cache" of the user's own, whose files must stay.
+_ENTRY = f"*{'[0-9a-f]' * 32}.npz"
 # Listing the folder after every entry would be slow, so the limit may be passed by this share.
 _SLACK = 0.02
 
@@ -79,7 +81,7 @@ class ArrayCache:
 
     def _entries(self) -> list[tuple[float, int, Path]]:
         entries = []
-        for path in self.folder.glob("*.npz"):
+        for path in self.folder.glob(_ENTRY):
             with suppress(OSError):
                 status = path.stat()
                 entries.append((status.st_mtime, status.st_size, path))

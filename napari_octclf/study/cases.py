@@ -6,6 +6,7 @@ from typing import Any, get_args
 import numpy as np
 
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.io.annotations import is_diagnosis
 from napari_octclf.study.edit import Edit, name_key, tidy_name
 from napari_octclf.study.records import Patient, Region, ScanRecord, SlideRecord, Specimen, Status
 from napari_octclf.study.state import State
@@ -43,7 +44,7 @@ def amend_cases(
     """Change case records. ``None`` leaves a field as it is, and an empty text clears it."""
     fields: dict[str, Any] = {}
     if diagnosis is not None:
-        tissue = edit.tissue_class(diagnosis) if tidy_name(diagnosis) else None
+        tissue = edit.tissue_class(diagnosis) if is_diagnosis(diagnosis) else None
         if tissue is not None and tissue.exclude:
             raise OctclfError("Exclude is no diagnosis. Set the status to 'excluded' instead.")
         fields["diagnosis_id"] = tissue and tissue.id

@@ -4,6 +4,7 @@ The journal stays in SQLite's default rollback mode, since WAL does not work on 
 """
 
 import getpass
+import logging
 import sqlite3
 import tempfile
 import threading
@@ -374,8 +375,10 @@ class Results:
     def add(self, kind: str, title: str, labels_key: str, result: Record) -> None:
         self._database.insert("results", kind, title, now(), labels_key, result.model_dump_json())
         if kind == LOCKED_KIND:
-            with suppress(OctclfError):
+            try:
                 back_up(self._database)
+            except OctclfError as error:
+                logging.getLogger(__name__).warning("The test has no backup. %s", error)
 
     def entries(self, kind: str) -> list[ResultEntry]:
         """List the results of one kind, newest first."""

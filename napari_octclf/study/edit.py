@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.picture import next_colour
+from napari_octclf.io.annotations import is_diagnosis
 from napari_octclf.study.records import (
     TABLES,
     Answer,
@@ -39,7 +40,8 @@ _MALIGNANT = re.compile(
 _HEDGED = re.compile(r".*\b(no|non|not|without|for|of|to|near|adjacent|pre|peri|para|around)\b.*")
 _ORDINARY = re.compile(
     r"(stroma|fat|adipose|muscle|epithelium|mucosa|connective|fibrous|control|other|background"
-    r"|collagen|(blood )?vessels?|ovary|(fallopian )?tube|art[ei]facts?|paraffin|air)"
+    r"|collagen|(blood )?vessels?|ovary|(fallopian )?tube|art[ei]facts?|paraffin|air"
+    r"|lympho(cytes?|id)?|immune cells|glands?|debris|complex( stroma)?|empty)"
     r"( tissue)?"
 )
 
@@ -61,18 +63,32 @@ def _said_by_name(name: str) -> bool | None:
     return True if _MALIGNANT.fullmatch(key) and not _HEDGED.fullmatch(key) else None
 
 
+def in_doubt(tissue: TissueClass) -> bool:
+    """Whether nobody has said if a class is suspicious, and its name is no ordinary tissue's."""
+    return tissue.suspicious is None and not _ORDINARY.fullmatch(name_key(tissue.name))
+
+
 def presumption(tissue: TissueClass, diagnoses: Iterable[TissueClass]) -> bool | None:
     """Whether a class is suspicious, where the names leave no doubt."""
     said = _said_by_name(tissue.name)
-    if said is None and not _ORDINARY.fullmatch(name_key(tissue.name)):
-        beside_healthy = [_said_by_name(c.name) for c in diagnoses if c.id != tissue.id] == [False]
-        return True if beside_healthy else None
+    if said is None and is_diagnosis(tissue.name) and in_doubt(tissue.but(suspicious=None)):
+        others = [c.name for c in diagnoses if c.id != tissue.id and is_diagnosis(c.name)]
+        return True if [*map(_said_by_name, others)] == [False] else None
     return said
 
 
 def _required(name: str, what: str) -> str:
     if not tidy_name(name):
         raise OctclfError(f"A {what} needs a name. Type one.")
+    return tidy_name(name)
+
+
+def _class_name(name: str) -> str:
+    if not is_diagnosis(_required(name, "class")):
+        raise OctclfError(
+            f"'{tidy_name(name)}' names no tissue, so a model must not learn it. Leave such tissue "
+            "unlabelled, or cover it with Exclude."
+        )
     return tidy_name(name)
 
 
@@ -221,7 +237,7 @@ class Edit:
         harmless = (_said_by_name(name) if suspicious is None else suspicious) is False
         return self.put(
             TissueClass(
-                name=_required(name, "class"),
+                name=_class_name(name),
                 colour=colour or next_colour(taken, not harmless),
                 suspicious=suspicious,
                 presumed=suspicious is None,
@@ -239,7 +255,7 @@ class Edit:
             raise OctclfError(
                 f"There is already a class '{other.name}'. Merge the two, or use another name."
             )
-        return self.put(tissue.but(name=_required(name, "class")))
+        return self.put(tissue.but(name=_class_name(name)))
 
     def merge_class(self, tissue: TissueClass, into: TissueClass) -> None:
         """Give one class's regions and diagnoses to another, and remove it."""

@@ -76,8 +76,15 @@ class State:
             self,
             patients={id_: each.but(clinical={}) for id_, each in self.patients.items()},
             specimens=specimens,
-            scans={id_: each.but(name=f"Scan {id_}") for id_, each in self.scans.items()},
-            slides={id_: each.but(name=f"Slide {id_}") for id_, each in self.slides.items()},
+            # Counted within the specimen, since a study's own order often follows the diagnosis.
+            scans={
+                id_: each.but(name=f"Scan {self.scans_of(each.specimen_id).index(each) + 1}")
+                for id_, each in self.scans.items()
+            },
+            slides={
+                id_: each.but(name=f"Slide {self.slides_of(each.specimen_id).index(each) + 1}")
+                for id_, each in self.slides.items()
+            },
             regions={id_: each for id_, each in self.regions.items() if each.reader == reader},
             verdicts={id_: each for id_, each in self.verdicts.items() if each.reader == reader},
             answers={id_: each for id_, each in self.answers.items() if each.reader == reader},

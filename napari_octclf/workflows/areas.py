@@ -27,6 +27,8 @@ from napari_octclf.study.study import Study
 
 MOST_AREAS = 50
 UNCERTAIN = 254
+NOTABLE_NO_CALL = 0.005
+NAMES_ONLY = "The model names classes, and has none to tell from suspicious."
 _MOST_NO_CALLS, _LEAST_NO_CALL_PX = 10, 32
 
 
@@ -166,14 +168,14 @@ def conclusion(prediction: Prediction) -> str:
     if prediction.not_judged:
         lines.append(f"Not judged. {prediction.not_judged}")
     if not two_sided(suspicious):
-        return " ".join(lines) or "The model names classes, and has none to tell from suspicious."
+        return " ".join(lines) or NAMES_ONLY
     areas = _called(prediction, suspicious)[0]
     if pixels := int(areas.sizes.sum()):
         size = size_text(pixels, prediction.mm2(pixels))
         lines.append(f"{count(areas.count, 'suspicious area')}, {size} in all.")
     elif not prediction.not_judged:
         lines.append("Nothing suspicious was found.")
-    if not prediction.not_judged and prediction.no_call_share >= 0.005:
+    if not prediction.not_judged and prediction.no_call_share >= NOTABLE_NO_CALL:
         lines.append(f"No call on {max(prediction.no_call_share, 0.01):.0%} of the tissue.")
     return " ".join(lines)
 

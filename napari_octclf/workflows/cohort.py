@@ -42,7 +42,7 @@ from napari_octclf.workflows.labelled import (
     pipeline_for,
     unusable,
 )
-from napari_octclf.workflows.plan import Group, class_info, settle_groups
+from napari_octclf.workflows.plan import Group, class_infos, settle_groups
 
 _NO_TISSUE = "Too little of it is tissue that the method can read. Move it or make it larger."
 _NO_OCT = "It has no OCT, so it does not teach. Label specimens that have both modalities."
@@ -290,7 +290,7 @@ def plan_cohort(
     ``classes`` are a saved model's, one for each group.
     """
     groups = settle_groups(state, groups)
-    classes = classes or tuple(class_info(state, group) for group in groups)
+    classes = classes or class_infos(state, groups)
     scans, left_out = labelled_scans(state, groups, classes)
     # A scan that has been aligned to another as its second image is read there.
     seconds = {i.source.fingerprint for s in scans for i, _ in state.named_images(s.record)}
@@ -362,12 +362,9 @@ def modality_notes(cohort: Cohort) -> list[str]:
 
 def _require_said(state: State, rows: Sequence[Labelled]) -> None:
     """A diagnosis means "somewhere" or "everywhere", by whether its class is suspicious."""
-    ids = {
-        row.region.class_id for row in rows if row.strength == "somewhere" and not row.suspicious
-    }
-    if unsaid := [
-        state.classes[id_].name for id_ in sorted(ids) if state.classes[id_].suspicious is None
-    ]:
+    everywhere = {r.region.class_id for r in rows if r.strength == "somewhere" and not r.suspicious}
+    if any(state.classes[id_].suspicious is not False for id_ in everywhere):
+        unsaid = [tissue.name for tissue in state.diagnoses if tissue.suspicious is None]
         raise OctclfError(
             f"Nobody has said whether {', '.join(unsaid)} is suspicious, and a diagnosis cannot "
             "teach without that. Say so in the list of classes, or with "

@@ -32,7 +32,7 @@ from napari_octclf.study.sources import ScanHandle
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.cohort import Cohort, CohortScan, describe_cohort
 from napari_octclf.workflows.labelled import Labelled, labelled_scans
-from napari_octclf.workflows.plan import class_info, settle_groups
+from napari_octclf.workflows.plan import class_infos, settle_groups
 
 # A window is hidden in about this many square cells, one at a time.
 CELLS = 36
@@ -316,7 +316,7 @@ class Atlas:
         member = max(model.ensemble.members, key=lambda each: each.power)
         pipeline, state = member.pipeline, study.state
         groups = settle_groups(state, ())
-        classes = tuple(class_info(state, group) for group in groups)
+        classes = class_infos(state, groups)
         scans = [
             CohortScan(ScanHandle.of(study, scan.record), scan)
             for scan in labelled_scans(state, groups, classes)[0]

@@ -14,6 +14,7 @@ from napari_octclf.evaluation.comparison import Comparison, HeldOut, compare_sco
 from napari_octclf.evaluation.heldout import RegionScore, ScanScore
 from napari_octclf.evaluation.intervals import patients_for_margin
 from napari_octclf.evaluation.wording import count
+from napari_octclf.importing.patients import require_distinct
 from napari_octclf.methods.fitting import by_side, fit_ensemble
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.model import Model, scan_token, software_versions
@@ -221,6 +222,7 @@ def adapt(
     Each patient is scored by a model adapted without them. So is the model as it was saved and,
     where they have every class, one that learnt from the new patients alone.
     """
+    require_distinct(study, progress.quiet())
     cohort = _new_patients(study, model, plan, progress.part(0, 0.15), runner)
     name, members = model.card.name, model.ensemble.members
     recipe = Recipe(name=f"{name.removesuffix(', adapted')}, adapted", methods=model.recipe.methods)

@@ -249,13 +249,12 @@ def _drawn_labels(
             )
         )
     # Seen from above, an A-line with disease at any depth has disease.
-    ill = shapely.union_all([each.outline for each in labels if each.from_side and each.suspicious])
-    labels = [
-        replace(each, outline=each.outline.difference(ill))
-        if each.from_side and not each.suspicious
-        else each
-        for each in labels
-    ]
+    if any(each.from_side for each in labels):
+        ill = shapely.union_all([each.outline for each in labels if each.suspicious])
+        labels = [
+            each if each.suspicious else replace(each, outline=each.outline.difference(ill))
+            for each in labels
+        ]
     return [each for each in labels if not each.outline.is_empty]
 
 

@@ -10,7 +10,8 @@ from napari_octclf.core.arrays import Ints
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.records import Record
 from napari_octclf.evaluation.heldout import ClassInfo, Fold, Protocol, folds_by_place, make_folds
-from napari_octclf.study.edit import name_key
+from napari_octclf.io.annotations import is_diagnosis
+from napari_octclf.study.edit import in_doubt, name_key
 from napari_octclf.study.records import TissueClass
 from napari_octclf.study.state import State
 
@@ -132,7 +133,9 @@ def settle_groups(state: State, groups: Sequence[Group]) -> tuple[Group, ...]:
         suspect = {tissue.id for tissue in state.diagnoses if tissue.suspicious}
         marked = {id_ for id_, own in drawn if any(region.class_id in suspect for region in own)}
         used |= {state.specimens[id_].diagnosis_id for id_ in specimens - marked}
-        return tuple(Group(name=c.name, class_ids=(c.id,)) for c in state.diagnoses if c.id in used)
+        # Format 1 made a class of such words as "n/a".
+        named = (c for c in state.diagnoses if c.id in used and is_diagnosis(c.name))
+        return tuple(Group(name=c.name, class_ids=(c.id,)) for c in named)
     members = [class_id for group in groups for class_id in group.class_ids]
     if not set(members) <= {tissue.id for tissue in state.diagnoses}:
         raise OctclfError("A class in this grouping has been merged or removed. Choose it again.")
@@ -142,8 +145,17 @@ def settle_groups(state: State, groups: Sequence[Group]) -> tuple[Group, ...]:
     return tuple(groups)
 
 
-def class_info(state: State, group: Group) -> ClassInfo:
-    """Return how a group shows. It takes its first class's colour."""
-    members = [state.classes[class_id] for class_id in group.class_ids]
-    suspicious = any(tissue.suspicious for tissue in members)
-    return ClassInfo(name=group.name, colour=members[0].colour, suspicious=suspicious)
+def class_infos(state: State, groups: Sequence[Group]) -> tuple[ClassInfo, ...]:
+    """Return how some groups show. Each takes its first class's colour.
+
+    While one is in doubt none is suspicious, or its tissue would be taught and cleared as harmless.
+    """
+    members = [[state.classes[class_id] for class_id in group.class_ids] for group in groups]
+    marked = [any(tissue.suspicious for tissue in own) for own in members]
+    settled = all(
+        mark or not any(map(in_doubt, own)) for mark, own in zip(marked, members, strict=True)
+    )
+    return tuple(
+        ClassInfo(name=group.name, colour=own[0].colour, suspicious=mark and settled)
+        for group, own, mark in zip(groups, members, marked, strict=True)
+    )

@@ -14,7 +14,7 @@ from napari_octclf.core.errors import Cancelled, OctclfError
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.records import Record, content_key
 from napari_octclf.core.scan import Scan, ScanDescription, ScanKind, plane_pixel_um
-from napari_octclf.evaluation.calling import two_sided
+from napari_octclf.evaluation.calling import Areas, two_sided
 from napari_octclf.evaluation.wording import count, describe
 from napari_octclf.io.fingerprint import pixel_key
 from napari_octclf.io.scans import read_scan
@@ -26,7 +26,7 @@ from napari_octclf.study.records import ScanRecord
 from napari_octclf.study.sources import ScanHandle, check_source
 from napari_octclf.study.state import State
 from napari_octclf.study.study import Study
-from napari_octclf.workflows.areas import chance_text, rank_areas
+from napari_octclf.workflows.areas import NAMES_ONLY, NOTABLE_NO_CALL, chance_text, rank_areas
 from napari_octclf.workflows.cluster import LOCAL, Runner
 from napari_octclf.workflows.external import seen_patients
 from napari_octclf.workflows.labelled import excluded_on
@@ -219,6 +219,7 @@ class Finding(Record):
 
     ``areas`` counts what is called, and ``area_mm2`` is the size of the first. ``not_judged`` says
     why there is no result, and ``problem`` is the same where the scan could not be read at all.
+    A model that only names classes gives no ``suspicion``.
     A finding is stale once its ``scan_key`` or its ``threshold`` is no longer current.
     """
 
@@ -236,15 +237,18 @@ class Finding(Record):
 
     @classmethod
     def of(cls, scan_id: int, scan_key: str, prediction: Prediction) -> "Finding":
-        areas = rank_areas(prediction)
-        suspicion = prediction.rule.top_score(prediction.suspicion() * prediction.judged)
+        first, suspicion, areas = rank_areas(prediction, 1), None, 0
+        if two_sided(prediction.suspicious):
+            chances = prediction.suspicion() * prediction.judged
+            suspicion = None if prediction.not_judged else prediction.rule.top_score(chances)
+            areas = Areas.of(prediction.called_as(prediction.suspicious), chances).count
         return cls(
             scan_id=scan_id,
             scan_key=scan_key,
             threshold=prediction.rule.threshold,
-            suspicion=None if prediction.not_judged else suspicion,
-            areas=len(areas),
-            area_mm2=areas[0].area_mm2 if areas else None,
+            suspicion=suspicion,
+            areas=areas,
+            area_mm2=first[0].area_mm2 if areas else None,
             no_call_share=prediction.no_call_share,
             seen=prediction.seen,
             lacks=prediction.lacks,
@@ -252,17 +256,30 @@ class Finding(Record):
         )
 
     @property
-    def text(self) -> str:
-        if self.suspicion is None:
-            return f"Not judged. {self.not_judged or self.problem}"
-        found = count(self.areas, "area") if self.areas else "Nothing suspicious"
-        alone = f", without {self.lacks}" * bool(self.lacks)
-        return f"{found} (highest suspicion {chance_text(self.suspicion)}){alone}"
+    def partly_withheld(self) -> bool:
+        return (self.no_call_share or 0) >= NOTABLE_NO_CALL
 
     @property
-    def rank(self) -> tuple[bool, float, float]:
-        """A scan without a result comes first, since nothing has cleared it."""
-        return not self.not_judged, -round(self.suspicion or 0, 2), -(self.area_mm2 or 0)
+    def text(self) -> str:
+        if self.not_judged or self.problem:
+            return f"Not judged. {self.not_judged or self.problem}"
+        if self.suspicion is None:
+            return NAMES_ONLY
+        found = count(self.areas, "area") if self.areas else "Nothing suspicious"
+        alone = f", without {self.lacks}" * bool(self.lacks)
+        rest = f", and no call on {max(self.no_call_share or 0, 0.01):.0%}" * self.partly_withheld
+        return f"{found} (highest suspicion {chance_text(self.suspicion)}){rest}{alone}"
+
+    @property
+    def urgency(self) -> float:
+        """From 0 to 4: clear scans, those with a no call, those with areas, and the not judged."""
+        if self.not_judged or self.problem:
+            return 4
+        return (2 if self.areas else self.partly_withheld) + (self.suspicion or 0)
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        return -round(self.urgency, 2), -(self.area_mm2 or 0)
 
 
 class Findings(Record):

@@ -23,7 +23,7 @@ from napari_octclf.study.records import Answer, ScanRecord, Showing
 from napari_octclf.study.state import State
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.labelled import labelled_scans
-from napari_octclf.workflows.plan import DEFAULT_PLAN, Plan, class_info, settle_groups
+from napari_octclf.workflows.plan import DEFAULT_PLAN, Plan, class_infos, settle_groups
 from napari_octclf.workflows.predict import predict_scan
 from napari_octclf.workflows.train import train
 
@@ -42,7 +42,7 @@ def _truth(state: State) -> dict[int, bool]:
             f"Nobody has said whether {either(unsaid)} is suspicious. "
             "Say so in the Label step, or with 'octclf classes'."
         )
-    scans, _ = labelled_scans(state, groups, [class_info(state, group) for group in groups])
+    scans, _ = labelled_scans(state, groups, class_infos(state, groups))
     return {scan.record.id: scan.disease for scan in scans if scan.disease is not None}
 
 

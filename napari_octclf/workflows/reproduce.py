@@ -33,7 +33,7 @@ from napari_octclf.study.study import Study
 from napari_octclf.workflows.cluster import LOCAL, Runner
 from napari_octclf.workflows.cohort import Cohort, CohortScan, gather
 from napari_octclf.workflows.compare import require_unchanged
-from napari_octclf.workflows.plan import Group, Plan, class_info, settle_groups
+from napari_octclf.workflows.plan import Group, Plan, class_infos, settle_groups
 from napari_octclf.workflows.validate import validate
 
 FLATTERS = (
@@ -213,7 +213,7 @@ def reproduce(
 
 def _sides(state: State) -> tuple[Group, ...]:
     groups = settle_groups(state, ())
-    suspicious = np.array([class_info(state, group).suspicious for group in groups], bool)
+    suspicious = np.array([info.suspicious for info in class_infos(state, groups)], bool)
     ids = np.array([group.class_ids[0] for group in groups])
     if len(groups) < 3 or not two_sided(suspicious):
         return ()

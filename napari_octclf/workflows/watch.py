@@ -31,6 +31,7 @@ from napari_octclf.io.scans import AS_THE_FILE_SAYS, read_scan
 from napari_octclf.methods.model import Model
 from napari_octclf.methods.profile import KIND_NAMES
 from napari_octclf.study.cases import regions_of
+from napari_octclf.study.edit import name_key
 from napari_octclf.study.sources import SourceError, check_source
 from napari_octclf.study.study import Study, is_study, removed_sources
 from napari_octclf.workflows.predict import (
@@ -214,6 +215,7 @@ class FolderWatch:
                 f"The model reads {KIND_NAMES[wanted]}, not {KIND_NAMES[kind]}, so {path.name} "
                 "was not added. A volume's slices need their own folder within the patient's."
             )
+        self._require_own_folder(path)
         # A writer that paused for long has left the record of a part, whose file no longer exists.
         with study.edit(f"Drop what {path.name} held before") as edit:
             for old in edit.before.scans.values():
@@ -225,6 +227,20 @@ class FolderWatch:
                 ):
                     edit.delete(old)
         return add_batch(study, batch, progress).scan_ids[0]
+
+    def _require_own_folder(self, path: Path) -> None:
+        """``P1/OCT`` and ``P2/OCT`` have one name, and must not make one patient."""
+        state, name = self.study.state, name_key(path.parent.name)
+        for scan in state.scans.values():
+            if name_key(state.patient_of(scan).name) != name:
+                continue
+            other = self.study.locate(scan.source).parent
+            watched = other.is_relative_to(self.folder) and other.exists()
+            if watched and other != path.parent and name_key(other.name) == name:
+                raise OctclfError(
+                    f"{path.name} was not added, as both {path.parent} and {other} would name "
+                    "its patient. Put each patient's scans straight into one folder of their own."
+                )
 
 
 class _StillWritingError(Exception):

@@ -9,8 +9,11 @@ import pytest
 import tifffile
 from PIL import Image
 
-from napari_octclf.core.scan import ScanDescription, ScanKind
+from napari_octclf.core.scan import Plane, ScanDescription, ScanKind
+from napari_octclf.evaluation.calling import CallRule
+from napari_octclf.evaluation.heldout import ClassInfo
 from napari_octclf.methods.model import load_model, save_model
+from napari_octclf.methods.prediction import Prediction
 from napari_octclf.study.cases import remove_scan
 from napari_octclf.study.study import Study
 from napari_octclf.workflows import predict, watch
@@ -76,6 +79,33 @@ def test_a_spacing_in_mm_is_named_as_the_cause(model, tmp_path, octclf):
     scan, options = picture(tmp_path / "a.png", 1), ("--axes", "yx", "--spacing", "y=0.02,x=0.02")
     with pytest.raises(SystemExit, match=r"a\.png.*in mm"):
         octclf("predict", model, scan, *options, "--out", tmp_path / "out")
+    picture(tmp_path / "b.png", 2)
+    rows = ["patient,scan,label,spacing_y_um,spacing_x_um", "A,a.png,HGS,.02,.02", "B,b.png,,20,20"]
+    (tmp_path / "list.csv").write_text("\n".join(rows))
+    for _ in range(2):
+        assert "in mm" in octclf("import", tmp_path / "new", tmp_path / "list.csv").err
+    (region,) = json.loads(octclf("list", tmp_path / "new", "--json").out)["regions"]
+    assert region["area_mm2"] is None
+    with pytest.raises(SystemExit, match=r"(?s)1 of 2.*spacing of a\.png is unknown"):
+        octclf("predict-study", model, tmp_path / "new", "--out", tmp_path / "out")
+    assert (tmp_path / "out/scan-2/classes.tif").exists()
+
+
+def test_no_call_and_a_model_without_suspicion_never_read_as_clear():
+    def finding(calls, suspicion, marked=True):
+        classes = [
+            ClassInfo(name=n, colour="#000000", suspicious=marked and n == "B") for n in "AB"
+        ]
+        chances = np.ones((2, 1, 4), np.float32) * [[[1 - suspicion]], [[suspicion]]]
+        rule = CallRule(threshold=0.5 if marked else None)
+        found = Prediction(classes, np.uint8([calls]), chances, Plane.ENFACE, None, rule)
+        return predict.Finding.of(1, "", found)
+
+    ill, partly, clear = finding([2] * 4, 0.6), finding([1, 1, 1, 255], 0.1), finding([1] * 4, 0.4)
+    assert ill.rank < partly.rank < clear.rank
+    assert ("no call on 25%" in partly.text, "no call" in clear.text) == (True, False)
+    unsaid = finding([2] * 4, 0.9, marked=False)
+    assert (unsaid.suspicion, "Nothing" in unsaid.text, "%" in unsaid.text) == (None, False, False)
 
 
 def test_the_threshold_option_moves_the_calls(model, tmp_path, octclf):
@@ -151,6 +181,14 @@ def test_a_watch_waits_for_whole_files_survives_bad_ones_and_resumes(model, stud
         ("P3", "late.png"),
     ]
     assert {f.scan_id for f in predict.stored_findings(study, model).scans} == {*state.scans}
+
+
+def test_folders_of_one_name_never_make_one_patient(model, study, tmp_path):
+    for seed, name in enumerate(("P1/OCT/a.png", "P1/OCT/b.png", "P2/OCT/c.png")):
+        picture(tmp_path / "in" / name, seed)
+    found = look(FolderWatch(study, tmp_path / "in", EN_FACE, Clock()), load_model(model))
+    assert "would name its patient" in found["c.png"].problem
+    assert [scan.name for scan in study.state.scans.values()] == ["a.png", "b.png"]
 
 
 def test_a_removed_scan_stays_out_until_it_is_moved_to_its_patient(model, study, tmp_path):

@@ -167,3 +167,17 @@ def test_qupath_regions_of_a_first_slice_are_not_taken_as_en_face(
     else:
         import_manifest(study, path)
         assert [each.bscan for each in study.state.regions.values()] == [bscan]
+
+
+@pytest.mark.parametrize("word", ["n/a", "Unknown", "?", "Region*"])
+def test_a_word_for_no_diagnosis_becomes_a_class_by_no_route(
+    study, manifest, tmp_path, octclf, word
+):
+    named = [Annotation(shapely.box(1, 1, 5, 5), name=name) for name in ("Healthy", word)]
+    write_geojson(tmp_path / "named.json", named)
+    rows = ["P,a.png,,,named.json", f"Q,b.png,{word},{word},"]
+    import_manifest(study, manifest("patient,scan,label,diagnosis,regions", *rows))
+    octclf("cases", study.folder, "--patient", "Q", "--diagnosis", word)
+    with pytest.raises(OctclfError, match="names no tissue"), study.edit("Add a class") as edit:
+        edit.tissue_class(word)
+    assert [tissue.name for tissue in study.state.diagnoses] == ["Healthy"]

@@ -13,6 +13,7 @@ from scipy import ndimage
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.scan import Plane
+from napari_octclf.evaluation.heldout import ClassInfo
 from napari_octclf.importing.add import import_manifest
 from napari_octclf.importing.align import (
     add_slide,
@@ -22,10 +23,12 @@ from napari_octclf.importing.align import (
     set_landmarks,
     slide_on_scan,
 )
-from napari_octclf.importing.exchange import import_regions
-from napari_octclf.io.annotation_files import AnnotationFile, read_annotations
+from napari_octclf.importing.exchange import export_regions, import_regions
+from napari_octclf.io.annotation_files import AnnotationFile, read_annotation_file, read_annotations
 from napari_octclf.io.annotations import Annotation
+from napari_octclf.methods.prediction import Prediction
 from napari_octclf.methods.presets import leading_method, recipe_named
+from napari_octclf.reports.overlays import write_qupath
 from napari_octclf.study import sources
 from napari_octclf.study.placement import regions_on_scan
 from napari_octclf.study.records import Region
@@ -165,3 +168,20 @@ def test_a_copied_slide_is_read_through_only_once(study, monkeypatch):
     open_study_slide(study, record)
     monkeypatch.delattr(sources, "fingerprint")
     assert open_study_slide(study, record).shape == record.shape
+
+
+def test_a_prediction_that_comes_back_from_qupath_is_no_persons_label(study, tmp_path):
+    classes = [
+        ClassInfo(name=n, colour="#000000", suspicious=n == "HGS") for n in ("Healthy", "HGS")
+    ]
+    calls = np.ones(study.state.scans[1].shape[:2], np.uint8)
+    calls[40:60, 40:60], calls[70:90, 70:90] = 2, 255
+    found = Prediction(classes, calls, np.float32([calls != 2, calls == 2]), Plane.ENFACE, None)
+    mark(study)
+    write_qupath(tmp_path / "painted.json", found, study.state.alignments[1])
+    import_regions(study, read_annotation_file(tmp_path / "painted.json"), PLACE)
+    export_regions(study.state, 1, tmp_path / "regions.json")
+    import_regions(study, read_annotation_file(tmp_path / "regions.json"), PLACE)
+    state = study.state
+    kept = sorted((state.classes[r.class_id].name, r.origin) for r in state.regions.values())
+    assert kept == [("HGS", "model"), ("Healthy", "model")]

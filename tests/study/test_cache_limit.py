@@ -16,5 +16,6 @@ def test_the_cache_keeps_to_its_limit_by_dropping_what_was_used_longest_ago(tmp_
     cache.put("d", block)
     assert [key for key in "abcd" if cache.get(key) is not None] == ["a", "c", "d"]
     assert cache.size_bytes() <= 0.1 * GIB
+    np.savez(tmp_path / "my scan.npz", block[:9])
     cache.trim(0)
-    assert not list(tmp_path.iterdir())
+    assert [path.name for path in tmp_path.iterdir()] == ["my scan.npz"]

@@ -22,7 +22,7 @@ from napari_octclf.study.placement import disagreements
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.external import LockedTest, locked_tests
 from napari_octclf.workflows.labelled import labelled_scans
-from napari_octclf.workflows.plan import class_info, settle_groups
+from napari_octclf.workflows.plan import class_infos, settle_groups
 from napari_octclf.workflows.predict import predict_scan
 from napari_octclf.workflows.train import train
 from tests.study.test_placement import add_scan, draw
@@ -67,7 +67,7 @@ def test_a_random_lock_keeps_the_shares_and_may_fall_on_anyone(study):
 def test_a_scan_with_a_disputed_lesion_is_neither_healthy_nor_diseased(study):
     def disease():
         groups = settle_groups(study.state, ())
-        classes = [class_info(study.state, group) for group in groups]
+        classes = class_infos(study.state, groups)
         return labelled_scans(study.state, groups, classes)[0][0].disease
 
     add_scan(study)

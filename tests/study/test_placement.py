@@ -7,6 +7,8 @@ from napari_octclf.core.geometry import rasterise
 from napari_octclf.core.scan import ScanDescription
 from napari_octclf.study.placement import carry, disagreements, list_regions, training_regions
 from napari_octclf.study.records import Region, ScanRecord, Source
+from napari_octclf.workflows.labelled import labelled_scans
+from napari_octclf.workflows.plan import class_infos, settle_groups
 
 
 def add_scan(study, patient="P1"):
@@ -118,3 +120,17 @@ def test_an_outline_stays_closed_when_each_row_is_rounded_differently():
         return 2 * points + 1e-13 * np.arange(len(points))[:, None]
 
     assert (carry(box(1, 1, 4, 3), move) ^ box(2, 2, 8, 6)).area < 1e-6
+
+
+@pytest.mark.parametrize("from_side", ["HGS", "Healthy"])
+def test_a_bscan_region_and_one_from_above_never_teach_an_a_line_as_both(study, from_side):
+    add_scan(study)
+    draw(study, "Healthy" if from_side == "HGS" else "HGS", box(0, 0, 20, 20))
+    with study.edit("Draw on a B-scan") as edit:
+        edit.amend(study.state.scans[1], shape=(100, 100, 50))
+        place = {"outline": box(10, 5, 30, 9), "plane": "bscan", "bscan": 8, "scan_id": 1}
+        edit.put(Region(class_id=edit.find_class(from_side).id, **place))
+    groups = settle_groups(study.state, ())
+    (scan,), _ = labelled_scans(study.state, groups, class_infos(study.state, groups))
+    areas = {each.suspicious: each.outline.area for each in scan.drawn}
+    assert areas == ({True: 20, False: 390} if from_side == "HGS" else {True: 400, False: 10})

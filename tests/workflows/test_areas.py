@@ -23,7 +23,7 @@ from napari_octclf.workflows.areas import (
     rank_areas,
 )
 from napari_octclf.workflows.labelled import labelled_scans
-from napari_octclf.workflows.plan import class_info, settle_groups
+from napari_octclf.workflows.plan import class_infos, settle_groups
 from tests.textures import add_images, texture
 
 CLASSES = (
@@ -95,7 +95,7 @@ def test_a_dismissal_does_not_clear_the_patient_and_readers_keep_their_own(predi
     adopt_area(study, scan, area, "Healthy", saw={3, 2})
     adopt_area(study, other, area, "Tumour")
     groups = settle_groups(study.state, ())
-    classes = tuple(class_info(study.state, group) for group in groups)
+    classes = class_infos(study.state, groups)
     assert [each.disease for each in labelled_scans(study.state, groups, classes)[0]] == [
         None,
         True,

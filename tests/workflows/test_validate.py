@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import shapely
@@ -7,11 +9,13 @@ from napari_octclf.core.scan import Spacing
 from napari_octclf.features.haralick import Haralick
 from napari_octclf.methods.presets import AUTO, recipe_named
 from napari_octclf.methods.profile import common_profile
+from napari_octclf.study.cases import amend_cases
 from napari_octclf.study.records import Region
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.explore import feature_table
 from napari_octclf.workflows.external import validate_saved
 from napari_octclf.workflows.plan import Plan, group_of
+from napari_octclf.workflows.predict import predict_scan
 from napari_octclf.workflows.train import train
 from napari_octclf.workflows.validate import RESULT_KIND, Validation, validate
 from tests.textures import add_images, fill, small, texture
@@ -74,6 +78,23 @@ def test_classes_can_be_joined_or_left_out(study):
     ]
     pair = validate(study, small(), Plan(groups=(healthy, group_of(study.state, "T", ["Tumour"]))))
     assert len(pair.scores) == 12
+
+
+def test_a_class_that_nobody_has_said_is_harmless_is_never_cleared(study):
+    fill(study, ("Healthy", "Tumour", "Other"), patients=2)
+    assert validate(study, small()).figures().positive == ("Tumour",)
+    with study.edit("Rename") as edit:
+        edit.rename_class(edit.find_class("Other"), "Borderline")
+    assert not validate(study, small()).figures().positive
+    joined = {"Healthy": ["Healthy"], "Ill": ["Tumour", "Borderline"]}
+    plan = Plan(groups=[group_of(study.state, *group) for group in joined.items()])
+    assert validate(study, small(), plan).figures().positive == ("Ill",)
+    with study.edit("Diagnose") as edit:
+        edit.delete(study.state.regions[5])
+        amend_cases(edit, [study.state.specimens[3]], diagnosis="Tumour")
+        edit.delete(study.state.regions[6])
+    with pytest.raises(OctclfError, match="Nobody has said whether Borderline"):
+        validate(study, AUTO)
 
 
 def test_too_few_patients_or_classes_get_a_plain_message(study):
@@ -190,3 +211,16 @@ def test_a_card_carries_only_the_figures_of_its_own_procedure(study):
     other = train(study, small(window_px=24))
     assert other.card.figures is None
     assert other.key != model.key
+
+
+def test_methods_and_models_of_one_name_share_nothing(study):
+    (scan, *_) = fill(study, patients=2)
+    coarse = small(extractor=Haralick(levels=4))
+    assert coarse.name == small().name
+    tables = [feature_table(study, each.methods[0]).values for each in (small(), coarse)]
+    assert not np.array_equal(*tables)
+    first, second = train(study, small()), train(study, coarse)
+    second = replace(second, card=first.card)
+    assert first.key != second.key
+    painted = [predict_scan(study, each, scan).probabilities for each in (first, second)]
+    assert not np.array_equal(*painted)

@@ -32,7 +32,7 @@ from napari_octclf.workflows.predict import Finding
 natural = lru_cache(maxsize=2**16)(natsort_keygen(key=name_key))
 _REGIONS, _SCORE = 2, 3
 _MARGINS_PX, _DIAGNOSIS_AND_REGIONS_PX = 20, 160
-_NOT_JUDGED, _STALE = "not judged", "old"
+_NOT_JUDGED, _STALE, _NO_CALL = "not judged", "old", "no call"
 _ALERT_COLOUR = "#e69f00"
 
 
@@ -72,13 +72,15 @@ def _score(state: State, scan: ScanRecord, finding: Finding | None) -> tuple[str
     if finding is None or state.patient_of(scan).locked:
         return "", -1, ""
     if finding.scan_key not in ("", state.scan_key(scan)):
-        return _STALE, 2, "The scan has been corrected since. Predict on every scan again."
-    if finding.not_judged or finding.suspicion is None:
-        reason = finding.not_judged or finding.problem or "no tissue had a call."
-        return _NOT_JUDGED, 3, f"Not judged: {reason}"
-    clear = finding.threshold is not None and not finding.areas
-    score = "none" if clear else f"{min(finding.suspicion, 0.99):.0%}"
-    return score + "*" * finding.seen + "†" * bool(finding.lacks), finding.suspicion, finding.text
+        return _STALE, 3.5, "The scan has been corrected since. Predict on every scan again."
+    if reason := finding.not_judged or finding.problem:
+        return _NOT_JUDGED, finding.urgency, f"Not judged: {reason}"
+    if finding.suspicion is None:
+        return "–", finding.urgency, finding.text
+    score = f"{min(finding.suspicion, 0.99):.0%}"
+    if finding.threshold is not None and not finding.areas:
+        score = _NO_CALL if finding.partly_withheld else "none"
+    return score + "*" * finding.seen + "†" * bool(finding.lacks), finding.urgency, finding.text
 
 
 def scan_rows(state: State, scores: Mapping[int, Finding], reader: str) -> list[ScanRow]:
@@ -130,7 +132,7 @@ _ORDERS: tuple[Callable[[ScanRow], Any], ...] = (
 
 
 def _alert(entry: ScanRow) -> str | None:
-    return _ALERT_COLOUR if entry.score in (_NOT_JUDGED, _STALE) else None
+    return _ALERT_COLOUR if entry.score.startswith((_NOT_JUDGED, _STALE, _NO_CALL)) else None
 
 
 class Worklist(QWidget):
@@ -198,7 +200,7 @@ class Worklist(QWidget):
         table, scored = self.table, bool(self._scores.value)
         longest = max((entry.name for entry in self._entries), key=len, default="")
         table.setColumnHidden(_SCORE, not scored)
-        unjudged = any(entry.score == _NOT_JUDGED for entry in self._entries)
+        unjudged = any(entry.score.startswith((_NOT_JUDGED, _NO_CALL)) for entry in self._entries)
         widest = table.fontMetrics().horizontalAdvance(_NOT_JUDGED if unjudged else "none*")
         table.setColumnWidth(_SCORE, widest + 34)
         room = self.width() - _MARGINS_PX - table.columnWidth(_SCORE)

@@ -162,8 +162,12 @@ def test_placeholders_and_impossible_spacings_are_not_believed(
     nibabel.save(image, tmp_path / "a.nii")
     scan = read_scan(tmp_path / "a.nii", describe(axes="xyz"))
     assert (scan.spacing, "placeholder" in scan.notes[0]) == (expected, True)
-    in_mm = read_scan(tmp_path / "a.nii", describe(axes="xyz", spacing={"z": 0.005}))
-    assert "not mm" in in_mm.notes[-1]
+    for wrong in ({"z": 0.005}, {"y": 0.02}, {"x": 10_000}):
+        with pytest.raises(OctclfError, match="state it in µm"):
+            read_scan(tmp_path / "a.nii", describe(axes="xyz", spacing=wrong))
+    assert (
+        read_scan(tmp_path / "a.nii", describe(axes="xyz", spacing={"y": 1000})).spacing.y == 1000
+    )
 
 
 def test_a_flat_nifti_has_x_first(tmp_path, volume):
