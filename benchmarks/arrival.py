@@ -1,7 +1,8 @@
 """From a full-size scan's arrival in a watched folder to its rank, and on to the next specimen.
 
 All data are simulated. Processor seconds are summed over threads, so they bound the time on one
-free core, whatever else the computer is doing.
+free core, whatever else the computer is doing. ``auto`` is timed in both its forms: it judges
+pixels where it has outlines, and otherwise blends the papers' methods.
 """
 
 import tempfile
@@ -74,16 +75,22 @@ def next_specimen(folder):
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder, small = Path(name), replace(FULL_SIZE, shape=(160, 160, 256))
-        with study_of(CohortDesign({HEALTHY: 3, HGS: 3}, small), folder) as study:
-            model = train(study, AUTO)
-        (folder / "in").mkdir()
-        with Study.create(folder / "watched") as study:
-            watch = FolderWatch(study, folder / "in", FULL_SIZE.description)
-            arrive(watch, model, "A warm-up", 98, tiles=1)
-            arrival, wall, processor = arrive(watch, model, "B full size", 99, tiles=4)
+        cohorts = {
+            "outlines": CohortDesign({HEALTHY: 3}, small, lesions={HGS: 3}),
+            "one label a scan": CohortDesign({HEALTHY: 3, HGS: 3}, small),
+        }
+        for labels, cohort in cohorts.items():
+            with study_of(cohort, own := folder / labels) as study:
+                model = train(study, AUTO)
+            (own / "in").mkdir()
+            with Study.create(own / "watched") as study:
+                watch = FolderWatch(study, own / "in", FULL_SIZE.description)
+                arrive(watch, model, "A warm-up", 98, tiles=1)
+                arrival, wall, processor = arrive(watch, model, "B full size", 99, tiles=4)
             print(arrival.text)
-            show(f"Arrival to rank ({processor:.1f} s of processor)", f"{wall:.1f} s", "5 s")
-        next_specimen(folder / "watched")
+            what = f"Arrival to rank, auto from {labels} ({processor:.1f} s of processor)"
+            show(what, f"{wall:.1f} s", "5 s")
+        next_specimen(own / "watched")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from PIL import Image
 from scipy import ndimage
 
 from napari_octclf.core.arrays import Array, ArrayStore, Bytes, Floats, Ints, MemoryStore
+from napari_octclf.core.kernels import kernel
 from napari_octclf.core.parallel import blocks, thread_map
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Scan, ScanKind
@@ -62,16 +63,13 @@ def projections(scan: Scan, progress: Progress = SILENT) -> tuple[Bytes, ...]:
     rows = np.unique(np.linspace(0, y - 1, 7).astype(int))
     sample = np.concatenate([scan.block(slice(row, row + 1)).ravel() for row in rows])
     levels = _quantiles(sample, np.array([0.2, 0.4, 0.55, 0.7, 0.82, 0.91, 0.97]))
-    top, side = np.empty((y, x)), np.empty((y, z))
+    top, side = np.empty((y, x), np.uint32), np.zeros((y, z), np.uint32)
 
     def rank_sum(part: slice) -> Bytes:
-        total = np.zeros((x, z), np.uint8)
-        for row, bscan in enumerate(scan.block(part), part.start):
-            rank = np.zeros((x, z), np.uint8)
-            for level in levels:
-                rank += (bscan > level).view(np.uint8)
-            top[row], side[row] = rank.sum(1, dtype=np.uint32), rank.sum(0, dtype=np.uint32)
-            total += rank
+        total, block = np.zeros((x, z), np.uint8), scan.block(part).view()
+        # Whether or not the file is mapped, so that the kernel compiles once.
+        block.flags.writeable = False
+        _add_ranks(block, tuple(levels), top[part], side[part], total)
         return total
 
     # As many B-scans at a time as a byte can add up.
@@ -80,6 +78,28 @@ def projections(scan: Scan, progress: Progress = SILENT) -> tuple[Bytes, ...]:
     # A stack of a few B-scans shows nothing from above.
     views = [top, front.T, side.T] if min(y, x) >= _MIN_SIDE_PX else [front.T, top, side.T]
     return (_small(views[0], _KEPT_PX), *(_small(view, _SIDE_VIEW_PX) for view in views[1:]))
+
+
+@kernel
+def _add_ranks(
+    block: Array, levels: tuple[float, ...], top: Array, side: Array, front: Bytes
+) -> None:
+    """Count the levels that each value exceeds, and add that up along z, x and y."""
+    ranks = np.empty(block.shape[2], np.uint8)
+    for y in range(block.shape[0]):
+        beside = side[y]
+        for x in range(block.shape[1]):
+            line, ahead, total = block[y, x], front[x], np.uint32(0)
+            for z in range(len(line)):
+                rank = np.uint8(0)
+                for level in levels:
+                    rank = np.uint8(rank + (line[z] > level))
+                ranks[z] = rank
+            for z in range(len(line)):
+                ahead[z] += ranks[z]
+                beside[z] += ranks[z]
+                total = np.uint32(total + ranks[z])
+            top[y, x] = total
 
 
 def _quantiles(values: Array, fractions: Floats) -> Array:

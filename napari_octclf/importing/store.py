@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import count
@@ -83,8 +84,10 @@ def check_file(path: Path, progress: Progress) -> CheckedFile:
 def check_scan(path: Path, description: ScanDescription, progress: Progress) -> CheckedScan:
     scan = read_scan(path, description, progress.part(0, 0.3))
     # This reads all of a volume, so that damage shows now and not in the middle of a job.
-    seen = projections(scan, progress.part(0.3, 0.6))
-    file = check_file(path, progress.part(0.6, 1))
+    with ThreadPoolExecutor(1) as beside:
+        # A hash has one thread, and would leave the other cores idle.
+        checking = beside.submit(check_file, path, progress.quiet())
+        seen, file = projections(scan, progress.part(0.3, 1)), checking.result()
     colour = scan.colour is not None
     return CheckedScan(
         file, scan.description, scan.shape, colour, scan.integer, pixel_key(scan), scan.notes, seen

@@ -11,6 +11,7 @@ from PIL import Image
 from scipy import ndimage
 
 from napari_octclf.core.scan import Scan
+from napari_octclf.importing import copies
 from napari_octclf.importing.add import import_manifest
 from napari_octclf.importing.copies import Candidate, find_copies, projections
 from napari_octclf.importing.patients import (
@@ -136,3 +137,15 @@ def test_a_scan_that_was_out_of_reach_is_compared_once_it_is_back(study, tmp_pat
         (tmp_path / f"{name}.away").rename(tmp_path / f"{name}.npy")
     with pytest.raises(SamePersonError, match="shows the same tissue"):
         require_distinct(study)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_a_projection_adds_up_ranks_as_numpy_does(dtype):
+    values = np.random.default_rng(0).integers(0, 200, (40, 30, 50)).astype(dtype)
+    levels = [20, 50, 90, 120, 150, 170, 190]
+    sums = np.zeros((40, 30), "u4"), np.zeros((40, 50), "u4"), np.zeros((30, 50), "u1")
+    values.flags.writeable = False
+    copies._add_ranks(values[:36], tuple(map(dtype, levels)), *sums)
+    ranks = np.searchsorted(levels, values) * (np.arange(40) < 36)[:, None, None]
+    for found, axis in zip(sums, (2, 1, 0), strict=True):
+        np.testing.assert_array_equal(found, ranks.sum(axis))

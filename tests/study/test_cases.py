@@ -159,6 +159,8 @@ def test_a_blind_reader_sees_no_file_name_and_removes_nothing_shared(study):
     study.reader, study.blind = "Bo", True
     own, seen = draw(study, "CC", box(0, 0, 5, 5)), study.state.seen_by("Bo")
     assert (seen.scans[1].name, [*seen.regions.values()]) == ("Scan 1", [own])
+    second = add_scan(study, "P2")
+    assert study.state.seen_by("Bo").scans[second].name == "Scan 1", "the order tells nothing"
     for record in (seen.scans[1], seen.patients[1], seen.classes[own.class_id]):
         with pytest.raises(OctclfError, match="Untick Blind"), study.edit("Remove") as edit:
             edit.delete(record)
