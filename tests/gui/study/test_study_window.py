@@ -104,6 +104,10 @@ def test_worklist_search_order_and_mending(user, workspace, study, add_scan):
         ("P2 (1)", "90%"),
         ("007", "25%*"),
     ]
+    withheld = Finding(scan_id=scans[0].id, suspicion=0.1, threshold=0.5, no_call_share=0.4)
+    clear = Finding(scan_id=scans[1].id, suspicion=0.4, threshold=0.5, no_call_share=0)
+    session.learning.scores.set({each.scan_id: each for each in (clear, withheld)})
+    assert [line[3] for line in lines(table, 4)[:2]] == ["no call", "none"]
     session.learning.scores.set({})
 
     user.answer("p2", True)
