@@ -8,13 +8,14 @@ import time
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, cast
 
 import napari
 import numpy as np
 from napari.qt import get_qapp
 from napari.settings import get_settings
-from qtpy.QtCore import QEvent, QMargins, QPoint, QRect, QSize, Qt, QTimer
+from qtpy.QtCore import QEvent, QMargins, QPoint, QRect, QSize, Qt, QTimer, Signal
 from qtpy.QtWidgets import QDockWidget, QMainWindow, QWidget
 
 from napari_octclf.core.errors import OctclfError
@@ -34,10 +35,19 @@ _PARTS = (
 )
 
 
+def _part(name: str) -> ModuleType:
+    return import_module(f"napari_octclf.gui.{name}")
+
+
+def _import_parts() -> None:
+    for name in _PARTS:
+        _part(name)
+
+
 def _furnishing(workspace: Workspace) -> Iterator[None]:
     """Add every part to an empty workspace, and pause after each."""
     for name in _PARTS:
-        import_module(f"napari_octclf.gui.{name}").install(workspace)
+        _part(name).install(workspace)
         for menu in workspace.menu_bar.menus.values():
             menu.addSeparator()
         yield
@@ -59,7 +69,7 @@ _WORKING_SIZE = QSize(1200, 700)
 _PAUSE_MS = 20
 # No start waits for these. They are loaded a little later, so that no click does either.
 LATE_LIBRARIES = ("scipy.interpolate", "matplotlib.figure", "scipy.stats", "sklearn.neural_network")
-_LATE_MS = 1500
+_LATE_S = 1.0
 # Room for the title bar and borders, which stay on the screen when no longer maximised.
 _FRAME = QMargins(8, 40, 8, 8)
 
@@ -91,6 +101,8 @@ class DockedWorkspace(Workspace):
     ``alone`` is for the ``octclf`` command, where napari's menus and the dock's title go as well.
     """
 
+    furnished = Signal()
+
     def __init__(self, napari_viewer: "napari.viewer.Viewer", alone: bool = False) -> None:
         super().__init__()
         self._viewer, self._alone, self._unseen = napari_viewer, alone, True
@@ -105,6 +117,7 @@ class DockedWorkspace(Workspace):
         napari_viewer.layers.events.inserted.connect(self._make_room)
         self._to_furnish, self._furnisher = self._furnish(), QTimer(self)
         self._furnisher.timeout.connect(self._add_a_part)
+        self._importer = threading.Thread(target=_import_parts, daemon=True)
         if not alone:
             self._finish()
             return
@@ -126,12 +139,15 @@ class DockedWorkspace(Workspace):
         if self._alone:
             add("View", "Light or dark theme", _switch_theme, needs_study=False)
             add("Study", "Quit", self._quit, needs_study=False)
+        self.furnished.emit()
 
     def _add_a_part(self) -> None:
-        if next(self._to_furnish, True):
+        if not self._importer.is_alive() and next(self._to_furnish, True):
             self._furnisher.stop()
 
     def _finish(self) -> None:
+        if self._importer.is_alive():
+            self._importer.join()
         for _ in self._to_furnish:
             pass
 
@@ -160,6 +176,7 @@ class DockedWorkspace(Workspace):
     def paintEvent(self, _: Any) -> None:
         if self._unseen:
             self._unseen = False
+            self._importer.start()
             self._furnisher.start(_PAUSE_MS)
 
     def eventFilter(self, _: Any, event: Any) -> bool:
@@ -244,12 +261,16 @@ def load_libraries() -> None:
         import_module(name)
 
 
+def _load_late() -> None:
+    load_kernels()
+    time.sleep(_LATE_S)
+    load_libraries()
+
+
 def favour_the_window() -> None:
     """Keep the interpreter from stalling the window. It is for a process that is ours alone."""
     # A job keeps the interpreter this long each time that a repaint asks for it, which is often.
     sys.setswitchinterval(0.0002)
-    threading.Thread(target=load_kernels, daemon=True).start()
-    QTimer.singleShot(_LATE_MS, threading.Thread(target=load_libraries, daemon=True).start)
     # A full collection would otherwise walk all of the libraries' objects, which never die.
     gc.freeze()
     gc.enable()
@@ -264,6 +285,8 @@ def open_window(path: Path | None = None) -> tuple[napari.Viewer, DockedWorkspac
     workspace.fold_panels(window)
     window.setGeometry(window.screen().availableGeometry().marginsRemoved(_FRAME))
     window.showMaximized()
+    # Widgets are made several times as slowly while another thread loads.
+    workspace.furnished.connect(lambda: threading.Thread(target=_load_late, daemon=True).start())
     if path is not None:
         workspace.paths_offered.emit([path])
     return viewer, workspace
