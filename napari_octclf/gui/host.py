@@ -45,9 +45,9 @@ def _import_parts() -> None:
 
 
 def _furnishing(workspace: Workspace) -> Iterator[None]:
-    """Add every part to an empty workspace, and pause after each."""
+    """Add every part to an empty workspace, and pause after each, or where it yields."""
     for name in _PARTS:
-        _part(name).install(workspace)
+        yield from _part(name).install(workspace) or ()
         for menu in workspace.menu_bar.menus.values():
             menu.addSeparator()
         yield
@@ -68,7 +68,13 @@ _WORKING_SIZE = QSize(1200, 700)
 # The mouse gets this long between two parts.
 _PAUSE_MS = 20
 # No start waits for these. They are loaded a little later, so that no click does either.
-LATE_LIBRARIES = ("scipy.interpolate", "matplotlib.figure", "scipy.stats", "sklearn.neural_network")
+LATE_LIBRARIES = (
+    "huggingface_hub.file_download",
+    "scipy.interpolate",
+    "matplotlib.figure",
+    "scipy.stats",
+    "sklearn.neural_network",
+)
 _LATE_S = 1.0
 # Room for the title bar and borders, which stay on the screen when no longer maximised.
 _FRAME = QMargins(8, 40, 8, 8)
@@ -196,7 +202,10 @@ class DockedWorkspace(Workspace):
 
     def fold_panels(self, window: QMainWindow) -> None:
         panels = [window.centralWidget(), window.statusBar(), *window.findChildren(QDockWidget)]
-        panels += [window.menuBar()] if self._alone else []
+        if self._alone:
+            panels.append(window.menuBar())
+            # To unhide its menus, napari passes every event of every widget through Python.
+            get_qapp().removeEventFilter(window)
         for panel in panels:
             if panel is not None and panel is not self.parent() and panel.isVisibleTo(window):
                 self._folded[panel] = panel.width() if panel.isVisible() else _PANEL_PX
@@ -204,6 +213,8 @@ class DockedWorkspace(Workspace):
 
     def _unfold(self) -> None:
         folded, self._folded = self._folded, {}
+        if self._alone and folded and self._dock is not None:
+            get_qapp().installEventFilter(self._dock.parentWidget())
         for panel in folded:
             panel.show()
         for panel, width in folded.items():
@@ -256,7 +267,7 @@ def load_kernels() -> None:
 
 
 def load_libraries() -> None:
-    """Import what bends slides, plots and learns."""
+    """Import what looks for weights, bends slides, plots and learns."""
     for name in LATE_LIBRARIES:
         import_module(name)
 

@@ -243,6 +243,8 @@ QToolButton[role="close"] { border: none; background: none; padding: 0; font-siz
 QToolButton[role="close"]:hover { color: #0a86cc; }
 QPushButton { padding: 5px 8px; }
 QPushButton[role="class"] { text-align: left; }
+QPushButton[role="narrow"] { padding: 5px 0; }
+QComboBox[role="narrow"] { padding: 3px 0 3px 4px; }
 QPushButton:checked { background: #0072b2; color: white; }
 QPushButton[role="primary"] { background: #0072b2; color: white; font-weight: bold; padding: 8px; }
 QPushButton[role="primary"]:hover { background: #0a86cc; }

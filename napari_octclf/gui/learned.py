@@ -39,7 +39,7 @@ from napari_octclf.workflows.explain import (
 
 # What ``auto`` adds to its methods when it is there.
 _FOR_AUTO: Backbone = "resnet18"
-_AUTO_GAINS = "Where each scan has a single label, auto often does better with"
+_AUTO_GAINS = "If you label whole scans, and not lesions, auto often does better with"
 DOWNLOAD, FROM_FOLDER = "Download them", "Take them from a folder"
 
 
@@ -58,8 +58,8 @@ def _missing(backbones: list[Backbone]) -> Backbone | None:
 def _about(backbone: Backbone) -> str:
     published = PUBLISHED[backbone]
     return (
-        f"the pretrained network {published.title} ({published.megabytes} MB from huggingface.co). "
-        "No scan leaves this computer."
+        f"a network that has learnt from photographs ({published.title}, {published.megabytes} MB "
+        "from huggingface.co). No scan leaves this computer."
     )
 
 
@@ -99,7 +99,7 @@ class WeightsOffer(QWidget):
             self.setVisible(backbone is not None)
 
         self._desk.run(
-            "Looking for weights", lambda _: _missing(wanted), show, key="weights", quiet=True
+            "Looking for the network", lambda _: _missing(wanted), show, key="weights", quiet=True
         )
 
     def _never_again(self) -> None:
@@ -117,12 +117,12 @@ class WeightsOffer(QWidget):
                 self._ask(backbone, lambda: self._check(recipe, go))
 
         if needed := _needed(recipe):
-            self._desk.run("Looking for weights", lambda _: _missing(needed), decide)
+            self._desk.run("Looking for the network", lambda _: _missing(needed), decide)
         else:
             go()
 
     def _ask(self, backbone: Backbone, then: Callable[[], object] = lambda: None) -> None:
-        question = f"This needs the weights of {_about(backbone)}".replace(". No", ".\nNo")
+        question = f"This needs {_about(backbone)}".replace(". No", ".\nNo")
         choice = dialogs.ask_choice(self, question, [DOWNLOAD, FROM_FOLDER])
         if choice == DOWNLOAD:
             self._download(backbone, then)
@@ -139,11 +139,11 @@ class WeightsOffer(QWidget):
 
     def _get(self, work: Callable[[Progress], object], then: Callable[[], object]) -> None:
         def done(_: object) -> None:
-            self._desk.say("The pretrained weights are on this computer now.")
+            self._desk.say("The network is on this computer now.")
             self._look()
             then()
 
-        self._desk.run("Getting the weights", work, done, key="get weights")
+        self._desk.run("Getting the network", work, done, key="get weights")
 
 
 _REDRAW_MS = 1000
@@ -200,7 +200,7 @@ class LossCurves(QWidget):
 
         runs = [list(run) for run in self._runs.values()]
         self.plot.plot(lambda figure: plot_losses(figure, runs[-_RUNS_SHOWN:]))
-        self._text.setText(f"Network {len(runs)}, epoch {runs[-1][-1].epoch}. {self._outlook()}")
+        self._text.setText(f"Network {len(runs)}, round {runs[-1][-1].epoch}. {self._outlook()}")
         self.show()
 
     def _outlook(self) -> str:
@@ -251,7 +251,9 @@ class Insight(QWidget):
         self._overlay_opacity: float | None = None
         spot = pictures.tool_button("Explain a spot", _Asker(pictures, self.explain))
         whole = button("Explain all", self.explain, tip="This can take some minutes.")
-        self._textons = button("Show textons", self.show_textons, tip="At the depth on show.")
+        self._textons = button(
+            "Show its patterns", self.show_textons, tip="The textons, at the depth on show."
+        )
         self._clear = button("Back to the overlay", self.clear)
         self.choice, self._text = combo_box(), label(role="hint")
         self.plot = PlotCanvas(self._desk.jobs)
@@ -334,7 +336,7 @@ class Insight(QWidget):
         def work(progress: Progress) -> TextonMap:
             return texton_map(model, prepared, depth_px, progress)
 
-        self._desk.run("Mapping textons", work, self._mapped, key=ITEM, for_scan=True)
+        self._desk.run("Mapping the patterns", work, self._mapped, key=ITEM, for_scan=True)
 
     def _mapped(self, found: TextonMap) -> None:
         classes, count = self._classes, len(found.scan)
@@ -346,7 +348,7 @@ class Insight(QWidget):
         self.plot.show()
         self._show(
             Layer(plots.texton_colours(count)[found.textons], opacity=0.85),
-            ColourBar(plots.TEXTON_COLORMAP, (1, count), "Texton"),
+            ColourBar(plots.TEXTON_COLORMAP, (1, count), "Pattern"),
             "Each colour is one learnt pattern, from smooth to strong. The bars show how common "
             "each is in the training patients, and in this scan.",
         )

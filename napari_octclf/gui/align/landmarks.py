@@ -41,7 +41,7 @@ class LandmarkTool(Tool):
     """``pending`` is the side and place of a point that still lacks its partner."""
 
     hint = (
-        "Click a feature on the slide, then the same feature on the scan. "
+        "Click a structure on the slide, then the same one on the scan. "
         "Drag a landmark to move it, and right-click to delete it."
     )
 
@@ -186,7 +186,7 @@ class LandmarkPanel(QWidget):
         if alignment is not None and (choice := landmark_choice(alignment)):
             self.kind.setCurrentIndex(self.kind.findData(choice))
         if alignment is None or scan is None or not alignment.landmarks:
-            self._report.setText("Mark at least three features on both pictures, far apart.")
+            self._report.setText("Mark at least three structures on both pictures, far apart.")
         elif (
             alignment.transform is not None
             and len(alignment.landmarks) >= 3

@@ -130,7 +130,7 @@ class FeaturePage(QWidget):
         patients = count(len(set(found.means.patients)), "patient")
         summary = (
             f"{cohort.pipelines[0].method.name}: {count(len(table.names), 'feature')} of "
-            f"{count(len(table.values), 'window')} in {count(len(cohort.rows), 'region')} of "
+            f"{count(len(table.values), 'square')} in {count(len(cohort.rows), 'region')} of "
             f"{patients}."
         )
         self._about.setText(" ".join([summary, *table_notes(table)]))
@@ -156,7 +156,7 @@ class FeaturePage(QWidget):
     def show_scales(self, result: ScaleStudy, labels_key: str) -> None:
         summary = TableView()
         summary.show_table(result.summary())
-        hint = "Export the table for each feature's R², also within each class."
+        hint = "The exported table says how well each feature survives coarser scans (R²)."
         draw = partial(plots.plot_scale_study, result=result)
         panel = Panel(self._desk, "scale-study", hint, result.sheet(), draw, summary)
         self._show("Coarser scans", panel, labels_key)
@@ -164,7 +164,7 @@ class FeaturePage(QWidget):
     def show_region(self, found: RegionPictures) -> None:
         if fit := found.scattering:
             draw = partial(plots.plot_scattering, fit=fit, simulated=found.simulated)
-            hint = "The curve is the Gaussian that fits the histogram best."
+            hint = "The line is the bell curve (Gaussian) that fits the histogram best."
             self._show("Scattering", Panel(self._desk, "scattering", hint, fit.sheet(), draw))
         else:
             self._remove(self.panels.pop("Scattering", None))
@@ -210,22 +210,23 @@ class FeaturePage(QWidget):
         sheet = found.window_sheet()
         view = sheet_view(sheet)
         view.doubleClicked.connect(lambda index: self._open(found, found.table.region[index.row()]))
-        hint = "A row is a window. Double-click one to open its region."
+        hint = "A row is one square of tissue. Double-click one to open its region."
         return Panel(self._desk, "features", hint, sheet, below=view)
 
     def _classes(self, found: Exploration) -> Panel:
         sheet = found.test_sheet()
         view, draw = sheet_view(sheet), partial(plots.plot_boxes, found=found)
         hint = (
-            "Each dot is one patient's mean. Click a feature in the table to plot it. Corrected p "
-            "allows for the number of tests, by Benjamini and Hochberg's method."
+            "Each dot is one patient's mean. Click a feature in the table to plot it. A small "
+            "corrected p says that the classes differ, allowing for the number of tests "
+            "(Benjamini and Hochberg)."
         )
         panel = Panel(self._desk, "tests", " ".join([hint, *found.notes]), sheet, draw, view)
         view.chosen.connect(lambda row: panel.plot(partial(draw, columns=[found.ranking[row]])))
         return panel
 
     def _correlation(self, found: Exploration) -> Panel:
-        hint = "Features whose ρ is near 1 or −1 repeat each other."
+        hint = "Features that repeat each other score near 1 or −1 (Spearman's ρ)."
         draw = partial(plots.plot_spearman, found=found)
         return Panel(self._desk, "spearman", hint, found.spearman_sheet(), draw)
 

@@ -129,8 +129,8 @@ class FeatureSection(_Section):
 
     def _hint(self) -> str:
         return (
-            f"The features of {self._method.name}. Settings changed here do not change Validate "
-            "or Train."
+            f"Features are the numbers by which {self._method.name} describes tissue. Settings "
+            "changed here do not change Validate or Train."
         )
 
     def extract(self) -> None:

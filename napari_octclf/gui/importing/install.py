@@ -127,7 +127,7 @@ def install(workspace: Workspace) -> None:
             adder.add_files(paths)
 
     workspace.files_dropped.connect(dropped)
-    tip = "Or drop files, folders or a manifest on the window."
+    tip = "Or drop files, folders or a table of scans (a manifest) on the window."
     buttons = button("Add scans…", files, tip=tip), button("Add a folder…", folder, tip=tip)
     workspace.side.addWidget(row(*buttons))
     tip = "Its patient, axes, spacing, refractive index and intensity scale"

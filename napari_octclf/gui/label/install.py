@@ -72,7 +72,7 @@ class ClassRow(QWidget):
         for answer, text in _ANSWERS.items():
             self.suspicious.addItem(text, answer)
         # As narrow as its text allows, which leaves the class room for its name.
-        self.suspicious.setStyleSheet("padding: 3px 0 3px 4px")
+        self.suspicious.setProperty("role", "narrow")
         self.suspicious.setFixedWidth(self.fontMetrics().horizontalAdvance(_ANSWERS[False]) + 37)
         self.suspicious.setToolTip(tooltip(_SUSPICIOUS))
         self.suspicious.setFocusPolicy(Qt.FocusPolicy.TabFocus)
@@ -89,7 +89,7 @@ class ClassRow(QWidget):
             self.menu.addAction(text, guarded(panel, partial(edit, tissue)))
         more = QPushButton("…")
         more.setFixedWidth(24)
-        more.setStyleSheet("padding: 5px 0")
+        more.setProperty("role", "narrow")
         more.setToolTip("Rename, recolour, merge or remove")
         more.clicked.connect(lambda: self.menu.popup(more.mapToGlobal(more.rect().bottomLeft())))
         layout = QHBoxLayout(self)

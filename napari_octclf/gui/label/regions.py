@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 
 import shapely
 from qtpy.QtCore import QObject, Signal
-from qtpy.QtWidgets import QCheckBox, QWidget
+from qtpy.QtWidgets import QCheckBox, QSizePolicy, QWidget
 
 from napari_octclf.core.scan import Plane
 from napari_octclf.evaluation.wording import count
@@ -126,6 +126,7 @@ class RegionTable(QWidget):
             tip=lambda r: f"{self._patient(r)}: {self._tissue(r).name}\n{self._note(r)}".strip(),
         )
         self.table.setMinimumHeight(96)
+        self.table.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         heading = row(label("Regions", "heading"), None, self.everywhere)
         stack(self, heading, self.warning, self.table).setStretchFactor(self.table, 1)
         self.everywhere.toggled.connect(self._change_scope)

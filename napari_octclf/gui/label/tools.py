@@ -14,7 +14,7 @@ from napari_octclf.gui.label.regions import regions_in
 from napari_octclf.gui.label.wand import grow
 from napari_octclf.gui.panes.canvas import PixelGrid, Point, matrix_of, through
 from napari_octclf.gui.panes.marks import Mark
-from napari_octclf.gui.panes.pane import Pane, Tool
+from napari_octclf.gui.panes.pane import DRAFT, Pane, Tool
 from napari_octclf.gui.session import Selection, Value
 from napari_octclf.gui.workspace import PaneGroup
 from napari_octclf.methods.method import Method
@@ -24,7 +24,6 @@ from napari_octclf.study.placement import PlacedRegion, carry
 from napari_octclf.study.records import Region, TissueClass
 from napari_octclf.study.state import State
 
-DRAFT = "draft"
 _PAN = "Right-drag moves the picture."
 # Smaller than this, in pixels, an outline is a slip of the hand.
 _LEAST_AREA = 4

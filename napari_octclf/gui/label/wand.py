@@ -95,7 +95,8 @@ def _resampled(picture: Array, low: Floats, high: Floats, size: Array) -> Floats
     crop = np.nan_to_num(crop, nan=float(2 * np.nanmin(crop) - np.nanmax(crop)))
     box = (low[0] - left, low[1] - top, high[0] - left, high[1] - top)
     planes = map(Image.fromarray, np.moveaxis(crop, 2, 0).copy())
-    return np.dstack([p.resize((size[0], size[1]), Image.Resampling.BILINEAR, box) for p in planes])
+    resized = (p.resize((size[0], size[1]), Image.Resampling.BILINEAR, box) for p in planes)
+    return np.dstack([np.asarray(plane) for plane in resized])
 
 
 def _segment(colour: Floats, seed: Mask, had: Mask, reach: float, speckle: Floats) -> Mask:

@@ -203,6 +203,8 @@ class Notice(QFrame):
 PICTURE = "picture"
 # A sharper piece of the picture.
 DETAIL = f"{PICTURE} detail"
+# Marks that follow the pointer. They lie on top, and all else is painted once and kept.
+CURSOR, DRAFT = _FLEETING = "cursor", "draft"
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,7 +252,7 @@ class Pane(Viewport):
         self.glass.setParent(self)
         self.notice = Notice(self)
         self.setMinimumSize(160, 110)
-        self.view_changed.connect(self._repaint_layers)
+        self.view_changed.connect(self._repaint)
         self.hide()
 
     def set_frame(self, frame: PixelGrid | None, title: str = "", simulated: bool = False) -> None:
@@ -268,7 +270,7 @@ class Pane(Viewport):
         if (before is None) != (frame is None):
             self.setVisible(frame is not None)
         if other or (before and frame and before.matrix != frame.matrix):
-            self._repaint_layers()
+            self._repaint()
             self._settle(refit=True)
         self.frame_changed.emit()
 
@@ -304,18 +306,17 @@ class Pane(Viewport):
         ``PICTURE`` lies lowest, then the names that start with it. A ``prediction`` can be hidden,
         as it is while labelling.
         """
-        before = self._items.get(name)
-        if layer is None and not marks and key is None:
-            self._items.pop(name, None)
-        else:
+        if layer is not None or marks or key is not None:
             self._items[name] = _Item(layer, marks, key, prediction)
-        if layer is not (before.layer if before else None):
+        elif self._items.pop(name, None) is None:
+            return
+        if name not in _FLEETING:
             self._backdrop = None
         self.glass.update()
 
     def hide_predictions(self, hidden: bool) -> None:
         self._hide_predictions = hidden
-        self._repaint_layers()
+        self._repaint()
 
     def _visible(self) -> dict[str, _Item]:
         ordered = sorted(
@@ -347,12 +348,11 @@ class Pane(Viewport):
     def keys(self) -> list[Legend | ColourBar]:
         return [item.key for item in self._visible().values() if item.key is not None]
 
-    def _repaint_layers(self) -> None:
+    def _repaint(self) -> None:
         self._backdrop = None
         self.glass.update()
 
-    def _painted_layers(self) -> QPixmap:
-        """They are kept, since marks change at every move of the pointer and pictures do not."""
+    def _painted_backdrop(self) -> QPixmap:
         ratio = self.devicePixelRatioF()
         if self._backdrop is None or self._backdrop.size() != self.size() * ratio:
             self._backdrop = QPixmap(self.size() * ratio)
@@ -363,19 +363,26 @@ class Pane(Viewport):
                     if self.frame is not None:
                         layer.paint(painter, self.frame.shape, to_screen)
             self._backdrop.setDevicePixelRatio(ratio)
+            with QPainter(self._backdrop) as painter:
+                painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+                painter.setFont(self.glass.font())
+                self._paint_marks(painter, fleeting=False)
         return self._backdrop
+
+    def _paint_marks(self, painter: QPainter, fleeting: bool) -> None:
+        to_screen = self.to_screen
+        for name, item in self._visible().items():
+            for mark in item.marks if (name in _FLEETING) == fleeting else ():
+                paint_mark(painter, mark, to_screen)
 
     def paint(self, painter: QPainter) -> None:
         area = QRectF(self.rect())
-        painter.drawPixmap(0, 0, self._painted_layers())
+        painter.drawPixmap(0, 0, self._painted_backdrop())
         if self.frame is None:
             return
-        to_screen = self.to_screen
-        for item in self._visible().values():
-            for mark in item.marks:
-                paint_mark(painter, mark, to_screen)
+        self._paint_marks(painter, fleeting=True)
         paint_keys(painter, area, self.keys)
-        paint_scale_bar(painter, area, self.frame, to_screen)
+        paint_scale_bar(painter, area, self.frame, self.to_screen)
         paint_title(painter, area, self.title, self.simulated)
 
     def resizeEvent(self, _: Any) -> None:

@@ -5,10 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+from PIL import ImageColor
 from qtpy.QtCore import QObject
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
+from napari_octclf.evaluation.calling import two_sided
 from napari_octclf.evaluation.wording import count
 from napari_octclf.gui.label.live import Preview, make_preview
 from napari_octclf.gui.panes.canvas import Layer
@@ -23,6 +26,7 @@ from napari_octclf.workflows.live import LiveLearner
 
 FIRST_LOOK = "first look"
 _SCANS_PER_CLASS = 2
+_COLOUR = "#ff3b00"
 
 
 def few_labelled(state: State, shown: ScanRecord) -> State:
@@ -87,7 +91,13 @@ class FirstLook(QObject):
         self._desk.run("Making a preview", work, done, key=FIRST_LOOK)
 
     def _draw(self, preview: Preview) -> None:
+        found, layer = preview.prediction, Layer(preview.colours)
         first, *others = preview.legend(unsure=False)
-        rough = ("", f"Rough, from {count(len(preview.model.patients), 'patient')}. Training…")
-        layer, key = Layer(preview.colours), [first, rough, *others]
+        if two_sided(found.suspicious):
+            # So few patients cannot tell one subtype from another.
+            tint = np.array([*ImageColor.getrgb(_COLOUR), 120], np.uint8)
+            layer = Layer(found.called_as(found.suspicious)[..., None] * tint)
+            others = [*(line for line in others if not line[0]), (_COLOUR, "May be suspicious")]
+        rough = f"Rough, from {count(len(preview.model.patients), 'patient')}. Training…"
+        key = [first, ("", rough), *others]
         self._pictures.main_pane.put(FIRST_LOOK, layer, key=key, prediction=True)

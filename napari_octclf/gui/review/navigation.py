@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QHBoxLayout, QLabel, QSlider, QWidget
 from napari_octclf.core.scan import Plane, ScanKind
 from napari_octclf.gui.panes.canvas import Point
 from napari_octclf.gui.panes.marks import Mark
-from napari_octclf.gui.panes.pane import Pane
+from napari_octclf.gui.panes.pane import CURSOR, Pane
 from napari_octclf.gui.review.display import depth_text, step_um
 from napari_octclf.gui.review.views import ENFACE, ScanView
 from napari_octclf.gui.session import Appearance, Selection
@@ -156,7 +156,7 @@ class LinkedCursor(QObject):
 
     def _draw(self) -> None:
         for pane in self._pictures.panes:
-            pane.put("cursor", marks=[Mark(shape, _COLOUR, width=1) for shape in self._on(pane)])
+            pane.put(CURSOR, marks=[Mark(shape, _COLOUR, width=1) for shape in self._on(pane)])
 
     def _on(self, pane: Pane) -> list[shapely.Geometry]:
         frame, scan = pane.scan_frame or pane.frame, self._selection.scan

@@ -104,7 +104,9 @@ def _add_notices(workspace: Workspace) -> None:
     no_backup = label(role="warning")
     for notice in (name, simulated, read_only, no_backup):
         workspace.side.addWidget(notice)
-    empty = label("This study has no scans yet.\nDrop scan files, folders or a manifest here.")
+    empty = label(
+        "This study has no scans yet.\nDrop scan files, folders or a table that lists them here."
+    )
     empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
     workspace.stage.addWidget(empty, 1)
 

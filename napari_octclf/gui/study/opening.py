@@ -271,7 +271,7 @@ class Welcome(QWidget):
                 button("Open a study…", opener.choose, primary=True),
                 button("Try the demo (simulated)", opener.demo, primary=True),
             ),
-            label("You can also drop scans, a manifest or a study's folder on this window."),
+            label("You can also drop scans, a table that lists them, or a study here."),
             label("New here? Help > Tutorial takes you to a report in 15 minutes.\n"),
             self.recent,
             label("For research only, not for diagnosis. Nothing leaves this computer.", "hint"),

@@ -112,8 +112,8 @@ class AgreementPage(QWidget):
             Column("Readers", lambda pair: " and ".join(map(reader_name, pair.readers))),
             Column("Scans", lambda pair: str(pair.scans), width=8),
             Column("Patients", lambda pair: str(pair.patients), width=9),
-            Column("Kappa", lambda pair: pair.written("kappa"), width=23),
-            Column("Dice", lambda pair: pair.written("dice"), width=21),
+            Column("Agreement (kappa)", lambda pair: pair.written("kappa"), width=23),
+            Column("Overlap (Dice)", lambda pair: pair.written("dice"), width=21),
         )
         self.pairs.setMaximumHeight(130)
         self.places: Table[Disagreement] = Table(

@@ -112,7 +112,7 @@ class MethodChooser(QWidget):
             editor.changed.connect(self.changed)
         self._parts = column(
             *editors[:3],
-            label("The squares that it judges (windows)", "heading"),
+            label("The squares that it judges", "heading"),
             self.windows,
             button("Reset the method", self._reset, tip="Go back to the method's own settings."),
         )

@@ -1,6 +1,6 @@
 """The Train step's buttons, the jobs that they start, and keeping their results current."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -103,7 +103,6 @@ class ResultsKeeper(QObject):
         self._shown, self._cases_key = StoredResults(), ""
         self._drawn: StoredResults | None = None
         self.page = ResultsPage(self._selection.jobs, self.export, validate)
-        pages.prepare(self.page)
         self.regions = MistakeList(pictures)
         self._summary, self._warnings = label(), label(role="warning")
         self._summary.setToolTip("In brackets are 95% confidence intervals. The match is Dice.")
@@ -252,11 +251,12 @@ class TrainStep(QObject):
         steps: Steps,
         pages: PageTabs,
         pictures: PaneGroup,
+        settings: TrainSettings,
     ) -> None:
         super().__init__(steps)
         self._selection, self._learning = selection, learning
         self._desk, self._hooks = desk, training
-        self.settings = TrainSettings(selection, learning.recipe, steps)
+        self.settings = settings
         self.findings = ResultsKeeper(selection, desk, steps, pages, pictures, self.validate)
         self._hint, self._model = label(role="hint"), label(role="hint")
         self._save = button("Save the model…", self.save)
@@ -429,11 +429,15 @@ def _about(model: Model | None) -> str:
     )
 
 
-def install(workspace: Workspace) -> None:
-    """Add the Train step's sections, and the menu entries for reports."""
+def install(workspace: Workspace) -> Iterator[None]:
+    """Add the Train step's sections and the menu entries for reports, with pauses for the mouse."""
     session, desk, add = workspace.session, workspace.desk, workspace.menu_bar.add_action
     places = (workspace.steps, workspace.pages, workspace.pictures)
-    step = TrainStep(session, session.learning, desk, workspace.training, *places)
+    settings = TrainSettings(session, session.learning.recipe, workspace.steps)
+    yield
+    step = TrainStep(session, session.learning, desk, workspace.training, *places, settings)
+    yield
+    workspace.pages.prepare(step.findings.page)
     add("Study", "Export the study report and tables…", step.findings.export)
     report = partial(export_specimen_report, session, session.learning, desk)
     add("Study", "Export the specimen report…", report)

@@ -54,7 +54,7 @@ def test_the_form_changes_the_table_that_is_shown_and_exported(user, section, tm
     user.press("Extract features")
     assert "simulated" in user.text(section.page)
     rows = list(csv.DictReader(export(user, "Table as CSV…", tmp_path / "t.csv").splitlines()))
-    assert f"6 features of {len(rows)} windows in 8 regions of 8 patients" in user.text()
+    assert f"6 features of {len(rows)} squares in 8 regions of 8 patients" in user.text()
     assert all(float(row["entropy"]) <= 1 for row in rows)
     assert all((float(row["mean"]) > 6) == (row["label"] == "Benign") for row in rows)
     model = section.page.panels["Table"].findChild(Table).model()

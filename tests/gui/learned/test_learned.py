@@ -48,7 +48,7 @@ def stick(tmp_path, monkeypatch):
 def test_weights_are_offered_once_for_auto_and_asked_for_before_a_run(stick, user, pictures):
     offer, session = user.workspace.findChild(WeightsOffer), user.workspace.session
     user.step("Train")
-    assert "auto often does better with the pretrained network ResNet-18 (47 MB" in user.text(offer)
+    assert "has learnt from photographs (ResNet-18, 47 MB" in user.text(offer)
     user.press("Download")
     assert "Could not download ResNet-18" in user.told.pop()
     user.press("No thanks")
@@ -80,7 +80,7 @@ def test_the_texton_map_and_histograms_take_the_overlays_place(user, workspace, 
     user.step("Predict")
     user.press("Predict on this scan")
     user.press("Why this call?")
-    user.press("Show textons")
+    user.press("Show its patterns")
     expected = texton_map(session.learning.model.value, session.prepared)
     colours = workspace.pictures.enface.layers[ITEM].data.reshape(-1, 4)
     assert len(np.unique(colours, axis=0)) == len(np.unique(expected.textons))
