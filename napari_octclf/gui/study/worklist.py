@@ -31,7 +31,7 @@ from napari_octclf.workflows.predict import Finding
 
 natural = lru_cache(maxsize=2**16)(natsort_keygen(key=name_key))
 _REGIONS, _SCORE = 2, 3
-_MARGINS_PX, _DIAGNOSIS_AND_REGIONS_PX = 20, 160
+_MARGINS_PX, _DIAGNOSIS_AND_REGIONS_PX, _SWATCH_AND_WORD_PX = 20, 160, 85
 _NOT_JUDGED, _STALE, _NO_CALL = "not judged", "old", "no call"
 _ALERT_COLOUR = "#e69f00"
 
@@ -150,7 +150,7 @@ class Worklist(QWidget):
         self.search.setClearButtonEnabled(True)
         self.table: Table[ScanRow] = Table(
             Column("Patient", lambda entry: entry.name, width=8),
-            Column("Diagnosis", lambda entry: entry.diagnosis, lambda entry: entry.colour),
+            Column("Diagnosis", lambda entry: entry.diagnosis, self._swatch),
             Column("Regions", lambda entry: str(entry.regions or ""), width=8),
             Column("Susp.", lambda entry: entry.score, _alert, width=7),
             tip=lambda entry: entry.details,
@@ -168,6 +168,10 @@ class Worklist(QWidget):
         selection.state_changed.connect(self._gather)
         scores.changed.connect(self._take_scores)
         selection.scan_changed.connect(self._mark)
+
+    def _swatch(self, entry: ScanRow) -> str | None:
+        """In a narrow column the colour gives way to the word."""
+        return entry.colour if self.table.columnWidth(1) >= _SWATCH_AND_WORD_PX else None
 
     def _take_scores(self) -> None:
         if len(self._scores.value) > 1:
