@@ -141,6 +141,10 @@ class State:
         """The identities of the scans that are kept for a final test."""
         return frozenset(s.identity for s in self.scans.values() if self.patient_of(s).locked)
 
+    def identities_with(self, scan: ScanRecord) -> list[str]:
+        """The identities of all scans of a scan's patient."""
+        return [each.identity for each in self._scans_by_patient[self.patient_of(scan).id]]
+
     def diagnosis_of(self, scan: ScanRecord) -> TissueClass | None:
         """The diagnosis in the case record of a scan's specimen."""
         class_id = self.specimens[scan.specimen_id].diagnosis_id
@@ -234,6 +238,10 @@ class State:
     @cached_property
     def _scans_by_specimen(self) -> dict[int | None, list[ScanRecord]]:
         return _grouped(self.scans.values(), lambda scan: scan.specimen_id)
+
+    @cached_property
+    def _scans_by_patient(self) -> dict[int | None, list[ScanRecord]]:
+        return _grouped(self.scans.values(), lambda scan: self.patient_of(scan).id)
 
     @cached_property
     def _slides_by_specimen(self) -> dict[int | None, list[SlideRecord]]:

@@ -322,13 +322,20 @@ def predict_study(
 
 
 def is_current(finding: Finding, state: State, model: Model) -> bool:
-    """Whether a finding still holds for its scan and for the model's threshold."""
+    """Whether a finding still holds for its scan, its patient and the model's threshold."""
     scan = state.scans.get(finding.scan_id)
     return (
         scan is not None
         and not state.patient_of(scan).locked
         and finding.scan_key == state.scan_key(scan)
-        and (bool(finding.problem) or finding.threshold == model.ensemble.rule.threshold)
+        and (
+            bool(finding.problem)
+            or (finding.threshold, finding.seen)
+            == (
+                model.ensemble.rule.threshold,
+                any(map(model.has_seen, state.identities_with(scan))),
+            )
+        )
     )
 
 

@@ -75,6 +75,18 @@ def test_a_batch_paints_the_others_and_then_fails(model, tmp_path, octclf, capsy
     assert sorted(each.name for each in out.iterdir()) == ["scan-3", "scan-4", "scan-5"]
 
 
+def test_a_finding_is_marked_once_its_patient_proves_to_be_a_training_one(model, tmp_path, octclf):
+    model, folder = load_model(model), make_texture_study(tmp_path, GRAINS, mislabelled=False)
+    picture(tmp_path / "new.png", 1)
+    (tmp_path / "more.csv").write_text("patient,scan\nX,new.png")
+    octclf("import", folder, tmp_path / "more.csv", "--axes", "yx", "--spacing", "y=20,x=20")
+    with Study(folder) as study:
+        assert not predict.update_findings(study, model, [9]).scans[0].seen
+        octclf("patients", folder, "--same", "Smith-100", "X")
+        study.refresh()
+        assert predict.update_findings(study, model).scans[0].seen
+
+
 def test_a_spacing_in_mm_is_named_as_the_cause(model, tmp_path, octclf):
     scan, options = picture(tmp_path / "a.png", 1), ("--axes", "yx", "--spacing", "y=0.02,x=0.02")
     with pytest.raises(SystemExit, match=r"a\.png.*in mm"):
