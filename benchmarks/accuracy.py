@@ -10,7 +10,6 @@ import argparse
 import csv
 import tempfile
 import time
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +27,7 @@ from benchmarks import plain_features
 from benchmarks.measure import reference_data, show
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import SILENT
+from napari_octclf.core.records import content_key
 from napari_octclf.features import pretrained
 from napari_octclf.features.embedding import resnet_stages
 from napari_octclf.importing.add import import_manifest
@@ -91,9 +91,11 @@ def ctsw(image):
     return plain_features.ctsw(np.atleast_3d(image))
 
 
-@cache
-def described(describe, path, colour):
-    return describe(Image.open(path).convert("RGB" if colour else "L"))
+def described(describe, study, scan, colour):
+    def compute():
+        return describe(Image.open(study.locate(scan.source)).convert("RGB" if colour else "L"))
+
+    return study.cache.fetch(content_key(describe.__name__, scan.identity, colour), compute)
 
 
 SVM, LOGISTIC = LinearSVC(dual=False), LogisticRegression(max_iter=2000)
@@ -125,8 +127,8 @@ def ranking(fitted, features, labels):
 def plain_version(method, study, validation):
     """Score whole images on our folds, with the cost C chosen among the training patients."""
     (title, describe, classifier), scores = PLAIN[method], validation.scores
-    paths = [study.locate(study.state.scans[score.scan_id].source) for score in scores]
-    features = np.array([described(describe, path, validation.profile.colour) for path in paths])
+    scans, colour = [study.state.scans[each.scan_id] for each in scores], validation.profile.colour
+    features = np.array([described(describe, study, scan, colour) for scan in scans])
     labels, patients, folds = np.transpose([(s.label, s.patient_id, s.fold) for s in scores])
     held_out = np.zeros((len(labels), labels.max() + 1)) if labels.max() > 1 else labels * 0.0
     for test in (folds == fold for fold in np.unique(folds)):

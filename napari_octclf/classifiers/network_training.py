@@ -58,6 +58,11 @@ class ClippedElu(nn.Module):
         return functional.elu(values).clamp(max=1)
 
 
+class DeepConv(nn.Conv2d):
+    """A convolution that starts from He's weights. Under Keras's, a signal fades to nothing on its
+    way through thirteen rectified layers."""
+
+
 class EachSlice(nn.Sequential):
     """Applies 2-D layers to every slice of a sequence."""
 
@@ -163,7 +168,8 @@ class Scorer(nn.Module):
         """Draw the first weights as Keras does, in which the paper's networks were written."""
         self.random.manual_seed(seed)
         for layer in self._weighted():
-            nn.init.xavier_uniform_(layer.weight, generator=self.random)
+            draw = nn.init.kaiming_uniform_ if type(layer) is DeepConv else nn.init.xavier_uniform_
+            draw(layer.weight, generator=self.random)
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
 
@@ -214,7 +220,7 @@ def random_vgg(settings: Design, shape: Shape, n_classes: int, pooled_px: int | 
     channels = shape[1]
     for block, width in zip(VGG_BLOCKS, (64, 128, 256, 512, 512), strict=True):
         for _ in block:
-            layers += _convolution(settings, channels, width)
+            layers += [DeepConv(channels, width, 3, padding=1), _activation(settings)]
             channels = width
         layers.append(nn.MaxPool2d(2))
     return _scorer(settings, [EachSlice(*layers)], (512, shape[-1] // 32), pooled_px, n_classes)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from napari_octclf.classifiers.classical import Logistic, SvmOrLda
+from napari_octclf.classifiers.classical import Logistic, Svm, SvmOrLda
 from napari_octclf.classifiers.networks import Cnn3d, ConvLstm, Vgg
 from napari_octclf.classifiers.pixels import PixelNetwork
 from napari_octclf.classifiers.rvm import Rvm
@@ -74,7 +74,7 @@ _PRESETS = (
         name="haralick-2d",
         view=FirstImage(),
         extractor=Haralick(grey=True),
-        classifier=SvmOrLda(),
+        classifier=Svm(),
     ),
     _preset(
         "Judges squares by the texture of the top half millimetre.",

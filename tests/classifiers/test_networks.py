@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from napari_octclf.classifiers.base import TrainingSet
 from napari_octclf.classifiers.network_training import stopping_windows
-from napari_octclf.classifiers.networks import Cnn3d, ConvLstm, TunedVgg, Vgg
+from napari_octclf.classifiers.networks import Cnn3d, ConvLstm, RandomVgg, TunedVgg, Vgg
 from napari_octclf.core.errors import Cancelled, NotApplicableError, OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.evaluation.heldout import balanced_weights
@@ -163,6 +163,15 @@ def test_fine_tuning_starts_from_imagenet_and_stores_only_the_blocks_that_it_tra
     assert len(kernels) == 3
     assert 0 < np.abs(kernels[0] - imagenet).max() < 1e-3
     assert network.predict(weights, windows).shape == (2, 2)
+
+
+def test_vgg16_learns_from_random_weights():
+    labels, network = np.arange(12) % 2, RandomVgg(epochs=2, batch=4)
+    weights = network.fit(training_set(sequences(labels, slices=1), labels, labels))
+    # The published number of parameters in VGG16's thirteen convolutions, less two colours' worth.
+    assert sum(w.size for n, w in weights.items() if "body" in n) == 14_714_688 - 2 * 64 * 9
+    found = network.predict(weights, sequences(labels, seed=1, slices=1))[:, 1]
+    assert found[labels == 1].mean() > found[labels == 0].mean() + 0.05
 
 
 def test_plain_messages_for_single_images_and_for_weights_of_another_network():

@@ -6,7 +6,6 @@ import shapely
 from scipy.ndimage import gaussian_filter
 from sklearn.metrics import accuracy_score
 
-from napari_octclf.classifiers.networks import RandomVgg
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.methods.presets import leading_method, recipe_named
 from napari_octclf.workflows.reproduce import reproduce, variants
@@ -76,10 +75,3 @@ def test_a_sweep_validates_each_combination(study, octclf):
 
 def preset(name):
     return leading_method(recipe_named(name))
-
-
-def test_the_random_vgg_has_vgg16s_trunk():
-    pytest.importorskip("torch")
-    network = RandomVgg().build((1, 3, 32, 32), 2)
-    # The published number of parameters in VGG16's thirteen convolutions.
-    assert sum(each.numel() for each in network.body.parameters()) == 14_714_688
