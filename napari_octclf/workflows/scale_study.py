@@ -76,7 +76,7 @@ class Scale(Record):
 class ScaleStudy(Record):
     """Several spacings, compared on the tissue that all could read.
 
-    They were ``acquired`` by a scanner, or else imitated.
+    They were ``acquired`` by a scanner, or else imitated. ``factors`` are those asked for, if any.
     """
 
     method: Method
@@ -86,6 +86,7 @@ class ScaleStudy(Record):
     scales: tuple[Scale, ...]
     n_regions: int
     acquired: bool = False
+    factors: tuple[float, ...] = ()
     simulated: bool
     notes: tuple[str, ...]
 
@@ -274,6 +275,7 @@ def scale_study(
         scales=tuple(_scale(factor, runs[1], run, place, shared) for factor, run in runs.items()),
         n_regions=len(shared),
         acquired=bool(acquired),
+        factors=tuple(factors),
         simulated=finest.simulated,
         notes=tuple(notes),
     )
@@ -281,11 +283,14 @@ def scale_study(
     return result
 
 
-def kept_scale_study(study: Study, method: Method, plan: Plan) -> ScaleStudy | None:
-    """Return the newest scale study of this method and plan, if the labels are still the same."""
+def kept_scale_study(
+    study: Study, method: Method, plan: Plan, factors: Sequence[float] = ()
+) -> ScaleStudy | None:
+    """Return the newest scale study asked for like this, if the labels are still the same."""
     kept = study.results.readable(RESULT_KIND, ScaleStudy)
     results = (found for entry, found in kept if entry.labels_key == study.state.labels_key)
-    return next((each for each in results if (each.method, each.plan) == (method, plan)), None)
+    asked = (method, plan, tuple(factors))
+    return next((each for each in results if (each.method, each.plan, each.factors) == asked), None)
 
 
 def _scale(

@@ -56,11 +56,12 @@ def test_fine_texture_and_its_accuracy_are_lost_while_brightness_is_kept(study, 
     assert fits["contrast 1 px 0°"][0] < 0.4
     # Twenty pixels no longer fit into the coarsest windows.
     assert quarter.r_squared[result.names.index("contrast 20 px 0°")] == (None,) * 3
-    assert kept_scale_study(study, METHOD, result.plan) == result
-    assert kept_scale_study(study, METHOD, result.plan.but(seed=1)) is None
+    assert kept_scale_study(study, METHOD, result.plan, [2, 4]) == result
+    assert kept_scale_study(study, METHOD, result.plan) is None
+    assert kept_scale_study(study, METHOD, result.plan.but(seed=1), [2, 4]) is None
     with study.edit("Delete") as edit:
         edit.delete(next(iter(study.state.regions.values())))
-    assert kept_scale_study(study, METHOD, result.plan) is None
+    assert kept_scale_study(study, METHOD, result.plan, [2, 4]) is None
 
 
 def test_a_coarser_scanner_is_imitated_before_any_map_and_by_any_factor(study):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from qtpy.QtWidgets import QPushButton, QWidget
+from qtpy.QtWidgets import QLineEdit, QPushButton, QWidget
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
@@ -17,7 +17,7 @@ from napari_octclf.gui.layout import PageTabs
 from napari_octclf.gui.session import Learning, Selection
 from napari_octclf.gui.tasks import JobDesk
 from napari_octclf.gui.train.hooks import Hooks, Kept, chosen, keep, use
-from napari_octclf.gui.widgets import RecordForm, button, file_filter, label, stack
+from napari_octclf.gui.widgets import RecordForm, button, file_filter, label, row, stack
 from napari_octclf.gui.workspace import PaneGroup, Workspace
 from napari_octclf.methods.method import Method, Recipe
 from napari_octclf.methods.model import MODEL_SUFFIX, Model, load_model
@@ -30,6 +30,7 @@ from napari_octclf.workflows.reproduce import PAPERS, reproduce, variants
 from napari_octclf.workflows.scale_study import kept_scale_study, scale_study
 
 _UNLABELLED = "First label some regions, in the Label step."
+_IN_FULL = "All five, with nothing shortened (hours)"
 
 
 class _Section(QWidget):
@@ -123,7 +124,10 @@ class FeatureSection(_Section):
             tip="Its binary patterns, wavelet bands and histogram of scattering. With no region "
             "selected, those of the whole scan.",
         )
-        self._layout = stack(self, self._about, self.form, *buttons, look)
+        self.factors = QLineEdit()
+        self.factors.setPlaceholderText("as scanned, or 2 3 4")
+        coarser = row(label("Times coarser"), self.factors)
+        self._layout = stack(self, self._about, self.form, *buttons, coarser, look)
         self._learning.recipe.changed.connect(self._follow_method)
         return buttons
 
@@ -147,10 +151,14 @@ class FeatureSection(_Section):
     def study_scales(self) -> None:
         study, method = self._selection.require_study(), self._edited()
         plan, labels_key = chosen(study).plan, study.state.labels_key
+        try:
+            factors = [float(each) for each in self.factors.text().split()]
+        except ValueError as error:
+            raise OctclfError("Give Times coarser as numbers with spaces, like 1.5 4.") from error
 
         def work(progress: Progress) -> object:
-            kept = kept_scale_study(study, method, plan)
-            return kept or scale_study(study, method, plan, progress)
+            kept = kept_scale_study(study, method, plan, factors)
+            return kept or scale_study(study, method, plan, progress, factors=factors)
 
         self._run(
             "Trying coarser scans",
@@ -228,12 +236,14 @@ class FurtherStudies(_Section):
     def repeat(self) -> None:
         study = self._selection.require_study()
         question = "Which paper? The textons and the networks take some minutes."
-        if answer := dialogs.ask_choice(self, question, ["All five", *PAPERS]):
+        if answer := dialogs.ask_choice(self, question, ["All five", *PAPERS, _IN_FULL]):
             labels_key, papers = study.state.labels_key, [answer] * (answer in PAPERS)
             self._run(
                 "Repeating the papers",
                 [],
-                partial(reproduce, study, papers, chosen(study).plan.groups),
+                partial(
+                    reproduce, study, papers, chosen(study).plan.groups, full=answer == _IN_FULL
+                ),
                 lambda found: self._open().show_table("Papers", found.table(), labels_key),
             )
 

@@ -110,11 +110,15 @@ def test_results_are_marked_stale_and_leave_with_their_study(user, section, orig
 
 
 def test_the_scale_study_shows_each_spacing(user, section, tmp_path):
+    QTest.keyClicks(section.factors, "1,5")
+    user.press("Would coarser scans do?")
+    assert "numbers with spaces" in user.told.pop()
+    section.factors.setText("2.5 4")
     user.press("Would coarser scans do?")
     panel = section.page.panels["Coarser scans"]
     assert panel.isVisible()
     labels = [text.get_text() for text in panel.canvas.figure.axes[1].get_xticklabels()]
-    assert labels == ["1×\n(30 µm)", "2×\n(60 µm)", "3×\n(90 µm)", "4×\n(120 µm)"]
+    assert labels == ["1×\n(30 µm)", "2.5×\n(75 µm)", "4×\n(120 µm)"]
     rows = csv.DictReader(export(user, "Table as CSV…", tmp_path / "r.csv").splitlines())
     assert all(float(row["R²"]) > 0.95 for row in rows if row["feature"] == "mean")
 
