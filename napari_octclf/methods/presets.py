@@ -191,7 +191,9 @@ def auto_methods(profile: ScanProfile, one_label_each: bool) -> tuple[Method, ..
     if weights_present(Embedding().backbone):
         names.append("embedding")
     quick = {"classifier": Logistic(), "window_um": _AUTO_WINDOW_UM, "steps": 2}
-    return tuple(PRESETS[name].recipe.methods[0].but(**quick) for name in names)
+    # Over a volume's wide field, the network's overlapping windows took as long as all the rest.
+    own = {"embedding": {"steps": 1}} if profile.kind is ScanKind.VOLUME else {}
+    return tuple(PRESETS[n].recipe.methods[0].but(**quick | own.get(n, {})) for n in names)
 
 
 def recipe_named(name: str) -> Recipe:

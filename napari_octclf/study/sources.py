@@ -10,6 +10,7 @@ from napari_octclf.core.arrays import ArrayStore, MemoryStore
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.records import content_key
+from napari_octclf.core.scan import ScanDescription
 from napari_octclf.io.fingerprint import fingerprint, size_and_time
 from napari_octclf.io.scans import read_scan
 from napari_octclf.optics.prepared import PreparedScan
@@ -45,6 +46,11 @@ def check_source(
         )
 
 
+def scan_cache(cache: ArrayCache, fingerprint: str, description: ScanDescription) -> ArrayCache:
+    """Return the part of a study's cache that depends on one scan's content and description."""
+    return cache.scoped(fingerprint, description)
+
+
 @dataclass(frozen=True)
 class AlignedImage:
     """A named slide or other picture that lies on the plane of a scan's overlay."""
@@ -78,8 +84,7 @@ class ScanHandle:
 
     @property
     def cache(self) -> ArrayCache:
-        """The cache of what depends on this scan's content and description."""
-        return self.study_cache.scoped(self.record.source.fingerprint, self.record.description)
+        return scan_cache(self.study_cache, self.record.source.fingerprint, self.record.description)
 
     def open(self, progress: Progress = SILENT) -> PreparedScan:
         check_source(self.path, self.record.source, progress, self.study_cache)

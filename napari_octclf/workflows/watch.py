@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 
 from napari_octclf.core.errors import Cancelled, OctclfError
+from napari_octclf.core.geometry import Corrections
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import ScanDescription, ScanKind
 from napari_octclf.importing.add import Batch, add_batch, check_batch
@@ -30,9 +31,10 @@ from napari_octclf.io.lazy import Packed
 from napari_octclf.io.scans import AS_THE_FILE_SAYS, read_scan
 from napari_octclf.methods.model import Model
 from napari_octclf.methods.profile import KIND_NAMES
+from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.study.cases import regions_of
 from napari_octclf.study.edit import name_key
-from napari_octclf.study.sources import SourceError, check_source
+from napari_octclf.study.sources import SourceError, check_source, scan_cache
 from napari_octclf.study.study import Study, is_study, removed_sources
 from napari_octclf.workflows.predict import (
     LOCKED,
@@ -187,6 +189,13 @@ class FolderWatch:
         batch = check_batch([entry], progress)
         if batch.checked and self._may_be_a_part(path, batch.checked[0].scan):
             seen.still_s = _DOUBTFUL_STILL_S
+        elif batch.checked:
+            # The wait is spent on its surface, which painting then finds in the cache.
+            scan = batch.checked[0].scan
+            cache = scan_cache(self.study.cache, scan.file.fingerprint, scan.description)
+            with suppress(OctclfError):
+                prepared = PreparedScan(read_scan(path, scan.description), Corrections(), cache)
+                prepared.acquisition(progress.quiet())
         return batch
 
     def _may_be_a_part(self, path: Path, scan: CheckedScan) -> bool:
