@@ -56,12 +56,12 @@ def edited(change, here=WHOLE, there=WHOLE, **described):
     return make
 
 
-def overwritten(where, value):
-    """A fault in some A-lines, which themselves are not compared."""
+def lifted(where, codes):
+    """A glint in some A-lines, which themselves are not compared."""
 
     def make(specimen):
         values, sound = np.array(specimen.scan.data), np.ones(specimen.truth.shape, bool)
-        values[where], sound[where] = value, False
+        values[where], sound[where] = (values[where] + np.float32(codes)).clip(0, 255), False
         return replace(specimen.scan, data=values), sound, sound
 
     return make
@@ -160,9 +160,10 @@ SAME_SPECKLE = {
     ),
     "More paraffin": edited(more_paraffin, there=np.s_[:, :-192]),
     "Cropped": edited(lambda v, _: v[21:, :-61], here=np.s_[21:, :-61]),
-    "A glint": overwritten(np.s_[70:76, 70:76], 255),
-    "A saturated stripe 4 A-lines wide": overwritten(np.s_[:, 80:84], 255),
-    "A saturated stripe 12 wide": overwritten(np.s_[:, 80:92], 255),
+    "A glint": lifted(np.s_[70:76, 70:76], 255),
+    "A saturated stripe 4 A-lines wide": lifted(np.s_[:, 80:84], 255),
+    "A saturated stripe 12 wide": lifted(np.s_[:, 80:92], 255),
+    "A stripe 8 wide and 30 dB brighter": lifted(np.s_[:, 80:88], 30 * CODES_PER_DB),
     "Half of the field cancer": half_cancer,
     "Two B-scans dropped through a lesion": dropped_through_a_lesion,
     "Motion between B-scans": edited(moved),

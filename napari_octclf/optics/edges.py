@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
-from napari_octclf.core.arrays import Array, Bytes, Floats, Ints
+from napari_octclf.core.arrays import Array, Bytes, Floats, Ints, Mask
 from napari_octclf.core.kernels import vector_kernel
 from napari_octclf.core.parallel import blocks
 from napari_octclf.core.progress import Progress
@@ -27,6 +27,8 @@ _CLOSE = 28
 _NEAR_TOP = 64
 # What is thicker than this above a gap is tissue, and no coverslip.
 _THICKEST_ROOF = 9
+# A streak is told by this many runs of samples, spread over the A-line.
+_PROBES, _PROBE = 6, 4
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,13 @@ def without_lines(lines: Bytes, thickness: int) -> Bytes:
 
 def averaged_alines(
     volume: CodedVolume, box: tuple[int, int], progress: Progress
-) -> tuple[Bytes, Floats]:
-    """Return the mean A-line of each box, and how far down each B-scan has moved since the first.
+) -> tuple[Bytes, Floats, Mask]:
+    """Return each box's mean A-line, how far down each B-scan has moved, and the (y, x) streaks.
 
     The B-scans of a box are lined up before they are averaged, so that motion blurs nothing.
     """
     count, width, depth = volume.shape
-    moves = np.zeros(count, np.float32)
+    moves, streaks = np.zeros(count, np.float32), np.zeros((count, width), bool)
 
     def work(rows: slice) -> Bytes:
         if volume.literal:
@@ -73,6 +75,7 @@ def averaged_alines(
         before = min(rows.start, 1)
         values = volume.values(slice(rows.start - before, rows.stop))
         moves[rows.start + 1 - before : rows.stop] = _moves(values, volume)
+        streaks[rows] = _streaks(values[before:], volume)
         lines = []
         for some in blocks(len(values) - before, box[0]):
             heights = np.cumsum(moves[rows][some])
@@ -81,7 +84,9 @@ def averaged_alines(
             # Four B-scans calm the speckle enough. They are spread over the box, and none is blank.
             added = 0
             for index in sorted(range(len(shifts)), key=lambda at: (at + 2) % 4):
-                bscan = without_saturated(volume.encode(values[before + some.start + index][None]))
+                y = some.start + index
+                bscan = volume.encode(values[before + y][None])
+                bscan = without_saturated(bscan, streaks[rows.start + y])
                 if bscan[:, :: 1 + width // 64].any():
                     _add_shifted(total, bscan[0], shifts[index])
                     added += 1
@@ -91,7 +96,32 @@ def averaged_alines(
         return np.ascontiguousarray(np.concatenate(lines))
 
     lines = volume.gather(work, progress, MESSAGE, box[0])
-    return ndimage.uniform_filter1d(lines, 3, axis=1) if box[0] == 1 else lines, np.cumsum(moves)
+    lines = ndimage.uniform_filter1d(lines, 3, axis=1) if box[0] == 1 else lines
+    return lines, np.cumsum(moves), streaks
+
+
+def _streaks(values: Array, volume: CodedVolume) -> Mask:
+    """Return the A-lines that a glint has lifted from end to end, air and all."""
+    noise, depth = volume.levels.noise, values.shape[2]
+    if noise is None:
+        return np.zeros(values.shape[:2], bool)
+    rise = max(0.35 * (volume.bright - noise.mean), 2.5 * noise.sd)
+    found: Mask = volume.encode(values[..., 1:3]).max(axis=2) > noise.mean + rise
+    y, x = np.nonzero(found)
+    levels = []
+    for z in np.linspace(depth - _PROBE, 0, _PROBES).astype(int).tolist():
+        levels.append(volume.encode(values[y, x, z : z + _PROBE]).mean(axis=1))
+        lifted = levels[-1] > noise.mean + rise
+        y, x, levels = y[lifted], x[lifted], [each[lifted] for each in levels]
+    found[:] = False
+    # Tissue that fills its A-lines fades along them. Near ones are judged together, for speckle.
+    group = np.cumsum(np.diff(y * 2 * values.shape[1] + x, prepend=x[:1]) > 8)
+    found[y, x] = np.bincount(group, levels[-1] - levels[0] - rise / 3)[group] < 0
+    # Most of a B-scan is lifted by a step in gain, which can be undone unless it hides the tissue.
+    found[y, x] &= (found.mean(axis=1) < 0.5)[y] | (np.minimum.reduce(levels) > volume.bright)
+    # Speckle hides a few of a faint streak's A-lines.
+    found[:, 1:-1] |= found[:, 2:] & found[:, :-2]
+    return found
 
 
 def _add_shifted(total: Ints, bscan: Bytes, shift: int) -> None:
@@ -105,20 +135,32 @@ def _add_shifted(total: Ints, bscan: Bytes, shift: int) -> None:
         total += bscan
 
 
-def without_saturated(codes: Bytes) -> Bytes:
-    """Replace A-lines that are bright and flat throughout by a sound one, or else by zeros."""
+def without_saturated(codes: Bytes, streaks: Mask | bool = False) -> Bytes:
+    """Replace streaks, and A-lines that are bright and flat, by a sound one or else by zeros."""
     probes = codes[..., codes.shape[2] // 8 :: max(1, codes.shape[2] // 4)]
     stuck = probes[..., 0] > 160
     for index in range(1, probes.shape[2]):
         stuck &= probes[..., index] == probes[..., 0]
-    if probes.shape[2] < 4 or not stuck.any():
+    return with_neighbours(codes, (stuck & (probes.shape[2] >= 4)) | streaks)
+
+
+def with_neighbours(codes: Bytes, replaced: Mask) -> Bytes:
+    """Replace some A-lines by the nearest other one of their B-scan, or else by zeros."""
+    if not replaced.any():
         return codes
     codes = codes.copy(order="K")
-    for y in np.flatnonzero(stuck.any(axis=1)):
-        lost, sound = np.flatnonzero(stuck[y]), np.flatnonzero(~stuck[y])
-        nearest = np.interp(lost, sound, range(len(sound))).round().astype(int) if sound.size else 0
-        codes[y, lost] = codes[y, sound[nearest]] if sound.size else 0
+    for y in np.flatnonzero(replaced.any(axis=1)):
+        lost = np.flatnonzero(replaced[y])
+        codes[y, lost] = 0 if replaced[y].all() else codes[y, nearest(~replaced[y])[lost]]
     return codes
+
+
+def nearest(sound: Mask) -> Ints:
+    """Return the index of the nearest sound place to each in a row; its own if there is none."""
+    places, kept = np.arange(len(sound)), np.flatnonzero(sound)
+    return (
+        kept[np.interp(places, kept, range(len(kept))).round().astype(int)] if kept.size else places
+    )
 
 
 def _moves(values: Array, volume: CodedVolume) -> Floats:
@@ -165,7 +207,7 @@ def measure_contrast(lines: Bytes, volume: CodedVolume) -> Contrast:
     noise = float(steps.mean()) if steps.size else 0.0
     if air := volume.levels.noise:
         # Of the tissue alone, so that no margin around it matters.
-        bright = peaks[peaks >= (air.mean + tissue) / 2]
+        bright = peaks[(peaks >= (air.mean + tissue) / 2) & (peaks < 255)]
         tissue = float(np.quantile(bright, 0.9)) if bright.size else tissue
         return Contrast(air.mean, tissue, min(noise, air.sd / 3))
     if tissue - floor < 6 * noise and some.any():
@@ -263,7 +305,7 @@ def _score_gaps(lines: Bytes, floor: np.float32, span: np.float32, out: Floats) 
             dark = max(level[max(z - 3, 0)] + level[z - 2], 0) / 2
             bright = (level[z] + level[z + 1] + level[z + 2] + level[z + 3]) / 4
             # The gap must be nearly as dark as air, or a dim layer of tissue would pass for one.
-            score = min(bright, 0.6) + 0.2 * bright - 1.7 * dark - 0.12
+            score = min(bright, 0.6) + 0.2 * bright - 1.7 * dark - 0.17
             if score > 0:
                 roof = 0
                 for above in range(z):

@@ -162,6 +162,8 @@ _DEPTH_UM, _DEPTH_PX = 330.0, 66
 _APART = 4
 # Beyond this, deep tissue sinks into the noise so much sooner or later that it looks different.
 _NOISE_LIMIT_DB = 4.0
+# The most that an ordinary focus bends the profile of even tissue.
+_EVEN_BEND = 3.0
 
 
 class Acquisition(Record):
@@ -455,12 +457,14 @@ class AcquisitionRange(Record):
         least, most = self.low.least_fall, self.high.most_fall
         if scan.fall is None or least is None or most is None:
             return []
+        # In layered tissue, such as skin or retina, the profile shows anatomy far more than optics.
+        layered = max(-(self.low.bend or 0), self.high.bend or 0, _EVEN_BEND) - _EVEN_BEND
         # A tumour may fill the field, so a fall that any part of a training scan had is familiar.
         unseen = not least <= scan.fall <= most and self.beyond(
-            scan, "fall", margin=1 + 0.15 * abs(scan.fall), widths=0.1
+            scan, "fall", margin=1 + layered + 0.15 * abs(scan.fall), widths=0.1
         )
         # Scattering alone changes the slope. A focus bends the profile too.
-        bent = self.beyond(scan, "bend", margin=1.25, widths=0.35)
+        bent = self.beyond(scan, "bend", margin=1.25 + 2 * layered, widths=0.35)
         if side := unseen or (bent and self.beyond(scan, "fall", margin=1, widths=0.2)):
             pace = "faster" if side > 0 else "more slowly"
             return [f"its signal fades {pace} with depth, as with another focus or roll-off"]

@@ -28,6 +28,8 @@ from napari_octclf.optics.edges import (
     edge_scores,
     gap_scores,
     measure_contrast,
+    nearest,
+    with_neighbours,
     without_lines,
     without_top_band,
 )
@@ -198,7 +200,7 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Array:
     box = (min(columns, count), columns)
     if count >= 256 and width >= 768 and not volume.literal:
         box = (16, 4)
-    lines, heights = averaged_alines(volume, box, progress.part(0, 0.4))
+    lines, heights, streaks = averaged_alines(volume, box, progress.part(0, 0.4))
     # Each box was lined up at the mean height of its B-scans.
     box_heights = np.array([[heights[rows].mean()] for rows in blocks(count, box[0])])
     contrast = measure_contrast(lines, volume)
@@ -217,10 +219,12 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Array:
     if may_start_inside and not _steps_up(trace, found, contrast):
         return np.zeros((count, width), SURFACE)
     level, margin = (trace.body + trace.peak) / 2, _margin(volume)
-    if not volume.literal:
-        # Beside a coverslip's glare the tissue itself would count as dark.
-        level = np.minimum(level, trace.body + 0.08 * contrast.span)
     steady = trace.depth - box_heights if heights.any() else trace.depth
+    if not volume.literal:
+        # Lost B-scans must not pull at the line beside them.
+        seen = nearest(lines[:, :: 1 + lines.shape[1] // 16].max(axis=(1, 2)) > 0)
+        # Beside a coverslip's glare the tissue itself would count as dark.
+        steady, level = steady[seen], np.minimum(level, trace.body + 0.08 * contrast.span)[seen]
 
     def refine(rows: slice) -> Array:
         def spread_out(coarse: Array) -> Floats:
@@ -228,6 +232,7 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Array:
 
         guide = np.rint(spread_out(steady) + heights[rows, None]).clip(0, depth - 1).astype("i4")
         runs = volume.flattened(rows, guide - _BAND, 2 * _BAND + 1 + _BELOW)
+        runs = with_neighbours(runs, streaks[rows] & ~streaks[rows].all(axis=1, keepdims=True))
         band = runs[..., : 2 * _BAND + 1]
         edge = _place_edge(band, guide, contrast.floor, spread_out(level), margin)
         present = (spread_out(found) > 0.5) & reduce(np.maximum, np.moveaxis(band, 2, 0)).astype(
@@ -251,6 +256,7 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Array:
     surface = volume.gather(refine, progress.part(0.75, 1), MESSAGE)
     # If much of it is flat and bright, then that is how this picture shows tissue.
     surface["saturated"] &= surface["saturated"].sum() < 0.3 * np.sum(surface["depth"] >= 0)
+    surface["saturated"] |= streaks
     return surface
 
 
@@ -320,7 +326,7 @@ def _over_gaps(below: Bytes, present: Mask, contrast: Contrast) -> Iterator[tupl
     """
     scores = gap_scores(binned(below, 1, _GAP_BOX), contrast)
     for y in np.flatnonzero(scores.max(axis=(1, 2)) > 0).tolist():
-        if (drops := best_paths(scores[y : y + 1], 0.03, 0.4)).any():
+        if (drops := best_paths(scores[y : y + 1], 0.02, 0.25)).any():
             drop = spread(drops, (1, _GAP_BOX), slice(1), present.shape)[0] * present[y]
             yield y, np.rint(drop).astype(np.int32)
 
@@ -332,8 +338,7 @@ def _glare(below: Bytes, contrast: Contrast) -> tuple[Ints, Ints]:
     """
     lines = ndimage.uniform_filter1d(binned(below, 1, _GLARE_BOX), 3, axis=1).astype(np.int16)
     # Tissue is itself brightest at its top, by about as much as it fades further down.
-    beneath = lines[..., 12:18].mean(axis=2)
-    fading = np.maximum(beneath - lines[..., 18:].mean(axis=2), 0)
+    fading = np.maximum(lines[..., 12:18].mean(axis=2) - lines[..., 18:].mean(axis=2), 0)
     depths, lines = np.arange(12), lines[..., :12]
     peak = lines[..., :6].max(axis=2, keepdims=True)
     after = depths > lines[..., :6].argmax(axis=2)[..., None]
@@ -345,13 +350,7 @@ def _glare(below: Bytes, contrast: Contrast) -> tuple[Ints, Ints]:
     to_peak = ndimage.median_filter(middle * shines, (1, 5), mode="mirror")
     covered = np.maximum((end + 1 - to_peak) * shines, LEAST_GLARE)
     boxes = np.arange(below.shape[1]) // _GLARE_BOX
-    to_peak, covered = to_peak[:, boxes].astype(np.int32), covered[:, boxes]
-    # Where a gap opens beneath glass, a box holds A-lines whose edge is already the tissue's.
-    for y in np.flatnonzero(to_peak.any(axis=1)):
-        own = below[y, np.arange(len(boxes)), to_peak[y]] - below[y, :, 12:18].mean(axis=1)
-        usual = (peak[y, :, 0] - beneath[y])[boxes]
-        to_peak[y] *= ndimage.median_filter(own > usual / 2, 7)
-    return to_peak, covered
+    return to_peak[:, boxes].astype(np.int32), covered[:, boxes]
 
 
 def _saturated(below: Bytes, contrast: Contrast) -> Mask:

@@ -22,6 +22,8 @@ _BACKGROUND_SHARE = 0.45
 # Stain takes at least this many levels from the darkest channel.
 _STAINED = 12
 _EDGE_PX = 4
+# Background varies by less than this share of the tissue's level.
+_EVEN = 0.055
 # Over the 100 µm that the mask reads, this is a scattering coefficient of 1 per mm.
 _CLEAR_FALL_DB = 0.87
 # Without a scale, tissue is taken to stand this far above the noise, for that test alone.
@@ -59,14 +61,19 @@ def _rim(field: Mask) -> Mask:
     return field & ~ndimage.minimum_filter(field, 3, mode="constant")  # type: ignore[no-any-return]
 
 
-def _around(dim: Mask, field: Mask, radius: float) -> Mask:
-    """Return the dim part of the field's rim if it surrounds a solid body, and else nothing."""
+def _around(above: Floats, dim: Mask, field: Mask, radius: float, literal: bool) -> Mask:
+    """Return the dim part of the field's rim if it lies around a solid body, and else nothing."""
     # The field's very edge is always dim, so its rim is taken a little way in.
     rim = _rim(ndimage.minimum_filter(field, 2 * round(radius) + 3, mode="nearest"))
-    body = field & ~dim
-    surrounds = (dim & rim).sum() > 0.6 * rim.sum()
-    solid = surrounds and open_by_reconstruction(body, radius).sum() > body.sum() / 2
-    return dim & rim if solid else np.zeros_like(dim)
+    body, found = field & ~dim, dim & rim
+    if found.sum() <= 0.6 * rim.sum():
+        # A crop leaves background on some sides only. Unlike gaps in tissue, it is wide and even.
+        found &= open_by_reconstruction(dim, 1.5 * radius)
+        if literal or found.sum() <= 0.1 * rim.sum():
+            return np.zeros_like(dim)
+        low, middle = np.quantile(above[found], [0.1, 0.6])
+        found &= middle - low < _EVEN * np.median(above[body])
+    return found & (found.any() and open_by_reconstruction(body, radius).sum() > body.sum() / 2)
 
 
 def _smooth(image: Array, sigma: float) -> Floats:
@@ -75,12 +82,17 @@ def _smooth(image: Array, sigma: float) -> Floats:
 
 
 def bright_tissue(
-    above_floor: Array, field: Mask, radius: float, logarithmic: bool, clear: Clear | None = None
+    above_floor: Array,
+    field: Mask,
+    radius: float,
+    logarithmic: bool,
+    clear: Clear | None = None,
+    literal: bool = True,
 ) -> Mask:
     """Return the tissue of an OCT or SHG en-face image, within the ``field`` that has a signal.
 
     Otsu's threshold cuts any image in two, so its dark side counts as background only if it lies
-    near the floor, or if it surrounds the rest and ``clear`` finds that light passes through it.
+    near the floor, or if it lies around the rest and ``clear`` finds that light passes through it.
     """
     if not field.any():
         return field
@@ -96,7 +108,12 @@ def bright_tissue(
     if not (bright.any() and dim.any()):
         return np.greater(above, 0)
     dark, light = np.median(above[dim]), np.median(above[bright])
-    if clear and dark < 0.8 * light and (rim := _around(dim, field, radius)).any() and clear(dim):
+    if (
+        clear
+        and dark < 0.8 * light
+        and (rim := _around(above, dim, field, radius, literal)).any()
+        and clear(dim)
+    ):
         around = np.median(above[rim])
         threshold = min((around + light) / 2, around + 0.15 * light)
     elif dark > _BACKGROUND_SHARE * light:
@@ -104,6 +121,9 @@ def bright_tissue(
         threshold = _BACKGROUND_SHARE * light / 2
     else:
         threshold = min((dark + light) / 2, _BACKGROUND_SHARE * light)
+        if clear and not literal:
+            # As above, so that a crop does not move the tissue's border.
+            threshold = min(threshold, dark + 0.15 * light)
     return field & tidy(above > threshold, radius)
 
 
@@ -173,7 +193,7 @@ def find_tissue(
     floor = 0.0 if inside and levels.db is None else contrast.floor
     db_per_code = levels.db.gain if levels.db else _USUAL_SPAN_DB / contrast.span
     clear = None if inside else partial(_is_clear, volume, starts, depth, db_per_code)
-    return bright_tissue(top - floor, found, radius, not inside, clear)
+    return bright_tissue(top - floor, found, radius, not inside, clear, volume.literal)
 
 
 def _is_clear(

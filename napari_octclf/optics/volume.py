@@ -113,6 +113,12 @@ class CodedVolume:
         """The codes of a few B-scans spread over the scan."""
         return np.concatenate([self.read(rows) for rows in self.sampled_rows()])
 
+    @cached_property
+    def bright(self) -> float:
+        """The code of the brightest tissue, roughly."""
+        peaks = binned(self.sample[:, :: 1 + self.shape[1] // 128], 1, 4).max(axis=2)
+        return float(np.quantile(peaks, 0.75))
+
     def values(self, rows: slice, columns: slice = ALL, depths: slice = ALL) -> Array:
         """Return a box of the file's own values, the right way up and in their own memory order."""
         if not self.upside_down:

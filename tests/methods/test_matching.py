@@ -83,6 +83,17 @@ def test_without_paraffin_another_focus_is_told_from_a_tumour_that_fills_the_fie
     assert words in why if words else not why
 
 
+def test_layers_that_lie_deeper_in_another_patient_are_not_taken_for_another_focus():
+    def layered(top, seed):
+        surface = tilted(24, 128, top=60)
+        below = np.arange(192) - surface[..., None]
+        signal = mean_signal(surface, 192, 3.0) * np.where(abs(below - top - 15) < 15, 10, 1)
+        return PreparedScan(as_scan(speckled_db(signal, seed))).acquisition()
+
+    trained = AcquisitionRange.of([layered(30, 0), layered(32, 1)])
+    assert not trained.differences(layered(40, 2))
+
+
 def test_a_stored_profile_that_does_not_say_reads_literally_and_advises_training_again():
     matched = profile(scaled=True).match(
         PreparedScan(as_scan(speckled_db(SIGNAL))), AcquisitionRange()

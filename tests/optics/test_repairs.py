@@ -161,6 +161,23 @@ def test_a_wide_saturated_stripe_is_left_out_and_not_made_up():
     assert "9% of the scan is saturated" in prepared.findings()[0]
 
 
+@pytest.mark.parametrize("where", [np.s_[:, 80:92], np.s_[20:32]])
+def test_a_streak_that_still_has_speckle_is_saturated_and_moves_no_other_aline(where):
+    values, streak = exported(DB, RANGE), np.zeros(SURFACE.shape, bool)
+    plain = PreparedScan(as_scan(values.copy(), db_range=RANGE))
+    values[where] = np.random.default_rng(0).integers(235, 256, values[where].shape)
+    streak[where] = True
+    prepared = PreparedScan(as_scan(values, db_range=RANGE))
+    np.testing.assert_array_equal(prepared.saturated(), streak)
+    assert np.mean((prepared.surface() == plain.surface())[~streak]) > 0.99
+
+
+def test_tissue_that_fills_its_alines_is_no_streak():
+    surface = np.where(np.arange(128) < 30, 0, SURFACE)
+    prepared = PreparedScan(as_scan(speckled_db(mean_signal(surface, 192, 3, snr_db=50))))
+    assert not prepared.saturated().any()
+
+
 def test_a_volume_stored_upside_down_is_turned_over_and_says_so():
     upright, turned = (compute_maps(PreparedScan(as_scan(db))) for db in (DB, DB[..., ::-1]))
     np.testing.assert_array_equal(turned.arrays["surface"], 191 - upright.arrays["surface"])

@@ -227,4 +227,4 @@ def test_the_real_fish_eye_keeps_to_its_upper_layer(reference_data):
 
 def test_real_bscans(reference_data):
     hits = np.concatenate(list(hits_within(reference_data / "oct-surface", 8).values()))
-    assert hits.mean() >= 0.94
+    assert hits.mean() >= 0.945

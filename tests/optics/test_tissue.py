@@ -43,6 +43,12 @@ def test_air_and_paraffin_are_left_out(paraffin_db):
     assert agreement(Scan(exported(speckled_db(signal))), DISC) > 0.96
 
 
+def test_paraffin_on_one_side_only_is_left_out():
+    paraffin = mean_signal(SURFACE, 128, 0.3, snr_db=20)
+    signal = np.where((X < 56)[..., None], mean_signal(SURFACE, 128), paraffin)
+    assert agreement(as_scan(speckled_db(signal)), X < 56) > 0.97
+
+
 @pytest.mark.parametrize("store", [np.asarray, exported])
 def test_a_mosaics_empty_corner_is_not_taken_for_its_background(store):
     paraffin = mean_signal(SURFACE, 128, 0.3, snr_db=20)
