@@ -20,11 +20,15 @@ from qtpy.QtWidgets import QDockWidget, QMainWindow, QWidget
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
-from napari_octclf.core.scan import Scan, ScanDescription
+from napari_octclf.core.scan import Scan, ScanDescription, ScanKind
 from napari_octclf.gui.exchange import LayerExchange
 from napari_octclf.gui.review.views import VolumePage
 from napari_octclf.gui.study.opening import Opener
 from napari_octclf.gui.workspace import Workspace
+from napari_octclf.methods.feature_maps import describe_scan
+from napari_octclf.methods.pipeline import Pipeline
+from napari_octclf.methods.presets import recipe_named
+from napari_octclf.methods.profile import ScanProfile
 from napari_octclf.optics.prepared import PreparedScan
 
 # The first has the welcome screen.
@@ -69,13 +73,9 @@ _WORKING_SIZE = QSize(1200, 700)
 _PAUSE_MS = 20
 # No start waits for these. They are loaded a little later, so that no click does either.
 LATE_LIBRARIES = (
-    "huggingface_hub.file_download",
-    "scipy.interpolate",
-    "matplotlib.figure",
-    "scipy.stats",
-    "sklearn.neural_network",
+    *("scipy.interpolate", "scipy.stats", "sklearn.neural_network"),
+    *("huggingface_hub.file_download", "matplotlib.figure"),
 )
-_LATE_S = 1.0
 # Room for the title bar and borders, which stay on the screen when no longer maximised.
 _FRAME = QMargins(8, 40, 8, 8)
 
@@ -259,23 +259,22 @@ class DockedWorkspace(Workspace):
 
 
 def load_kernels() -> None:
-    """Load what finds a surface, which on the first start after installing must be compiled."""
+    """Load what reads a volume, which on the first start after installing must be compiled."""
     values = np.random.default_rng(0).integers(0, 40, (8, 32, 64), np.uint8)
     values[..., 20:] += 150
     values.flags.writeable = False
-    PreparedScan(Scan(values, ScanDescription(axes="yxz"), "")).tissue()
-
-
-def load_libraries() -> None:
-    """Import what looks for weights, bends slides, plots and learns."""
-    for name in LATE_LIBRARIES:
-        import_module(name)
+    prepared = PreparedScan(Scan(values, ScanDescription(axes="yxz"), ""))
+    method, profile = (
+        recipe_named("pixels").methods[0],
+        ScanProfile(kind=ScanKind.VOLUME, literal=False),
+    )
+    describe_scan(Pipeline(method=method, profile=profile, window=(2, 2)), prepared)
 
 
 def _load_late() -> None:
     load_kernels()
-    time.sleep(_LATE_S)
-    load_libraries()
+    for name in LATE_LIBRARIES:
+        import_module(name)
 
 
 def favour_the_window() -> None:

@@ -114,7 +114,9 @@ class Selection(QObject):
             self.opening.emit()
         self.select_scan(None)
         self.blind.set(False)
-        self.jobs.cancel()
+        # The welcome screen's job, such as making the demo, outlasts the window's setting up.
+        if self.study is not None or study is not None:
+            self.jobs.cancel()
         self._ahead = None
         if self.study is not None:
             self.study.changed.disconnect(self._announce)

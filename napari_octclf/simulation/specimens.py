@@ -53,6 +53,15 @@ class SimulatedSlide:
         ripples = np.sin(points @ self.waves[:, :2].T + self.waves[:, 2])
         return points @ self.matrix[:, :2].T + self.matrix[:, 2] + ripples @ self.waves[:, 3:]
 
+    def rows_on_scan(self, rows: slice) -> Floats:
+        """Return ``to_scan`` of whole rows as (y or x, row, column), with few sines to compute."""
+        y, x = np.arange(rows.start, rows.stop)[:, None], np.arange(self.shape[1])[:, None]
+        down, across = y * self.waves[:, 1] + self.waves[:, 2], x * self.waves[:, 0]
+        down = np.hstack([np.sin(down), np.cos(down), np.ones_like(y), y, np.ones_like(y)])
+        across = np.hstack([np.cos(across), np.sin(across), x, np.ones((len(x), 2))])
+        weights = np.hstack([self.waves[:, 3:].T, self.waves[:, 3:].T, self.matrix])[::-1]
+        return np.asarray((down * weights[:, None]) @ across.T)
+
 
 def lay_on_slide(anatomy: Anatomy, pixel_um: float, rng: np.random.Generator) -> SimulatedSlide:
     """Choose how the section lies."""
@@ -86,15 +95,17 @@ def _stain_table() -> Floats:
 
 def _section(anatomy: Anatomy, spline: Floats, slide: SimulatedSlide, rows: slice) -> Floats:
     """The field, and the three amounts of the stain table, on some rows of the slide."""
-    y, x = np.mgrid[rows, : slide.shape[1]]
-    where = slide.to_scan(np.column_stack([x.ravel(), y.ravel()]).astype(float)).T[::-1]
-    field = ndimage.map_coordinates(spline, where, order=2, prefilter=False)
+    where = slide.rows_on_scan(rows)
     inside = ndimage.map_coordinates(anatomy.margin_um, where, order=1, cval=-1) > 0
-    pattern = ndimage.map_coordinates(anatomy.pattern, where, order=0) * inside
-    steps = len(_FIELD_LEVELS)
+    where, steps = where[:, inside], len(_FIELD_LEVELS)
+    field = ndimage.map_coordinates(spline, where, order=2, prefilter=False)
+    pattern = anatomy.pattern[*(where + 0.5).astype(np.intp)]
     level = np.clip((field + 4) * (steps - 1) / 8, 0, steps - 1).astype(np.intp)
     amounts = np.take(_stain_table(), pattern.astype(np.intp) * steps + level, axis=0)
-    return np.vstack([field, amounts.T]).reshape(4, *y.shape)
+    section = np.zeros((4, *inside.shape), np.float32)
+    for plane, values in zip(section, (field, *amounts.T), strict=True):
+        plane[inside] = values
+    return section
 
 
 def stain(anatomy: Anatomy, slide: SimulatedSlide, rng: np.random.Generator) -> Bytes:

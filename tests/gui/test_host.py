@@ -145,7 +145,10 @@ def test_the_welcome_screen_comes_first_and_the_other_parts_follow(stranger, qtb
     stranger.workspace, entries = workspace, workspace.menu_bar.menus["Study"].actions
     assert stranger.button("Open a study").isEnabled()
     assert not workspace.views
+    job = workspace.desk.run("Making the demo", lambda progress: progress.stop.wait(60))
     qtbot.waitUntil(lambda: entries()[-1].text() == "Quit", timeout=60_000)
     assert "enface" in workspace.views
+    assert not job.cancelled
+    job.cancel()
     assert stranger.button("Open a study").isEnabled()
     viewer.close()
