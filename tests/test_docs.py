@@ -1,14 +1,19 @@
 """The manual against the product: its examples run, and what it names exists."""
 
 import ast
+import os
 import re
 import shlex
 import shutil
+import signal
+import subprocess
+import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
-from cyclopts import CycloptsError
+from shapely import box
 
 from napari_octclf import __version__
 from napari_octclf.classifiers.registry import CLASSIFIERS
@@ -16,9 +21,13 @@ from napari_octclf.cli.app import app
 from napari_octclf.features.registry import EXTRACTORS
 from napari_octclf.io.writers import write_scan
 from napari_octclf.methods.presets import PRESETS
+from napari_octclf.simulation import cohort
 from napari_octclf.simulation.raw import Spectrometer, simulate_tiles
 from napari_octclf.simulation.scanning import Scanner
 from napari_octclf.study.study import Study
+from napari_octclf.workflows import readers, watch
+from tests.study.test_placement import draw
+from tests.workflows.test_modalities import add_pair
 
 ROOT = Path(__file__).parent.parent
 DOCS, BENCHMARKS = ROOT / "docs", ROOT / "benchmarks"
@@ -26,6 +35,24 @@ PAGES = {
     path: path.read_text(encoding="utf-8") for path in [*ROOT.glob("*.md"), *DOCS.rglob("*.md")]
 }
 FENCED = re.compile(r"```(\w*)\n(.*?)```", re.DOTALL)
+CLOSE_THE_WINDOW = """
+from napari.qt import get_qapp
+from qtpy.QtCore import QTimer
+from napari_octclf.cli.app import main
+
+def close_once_open():
+    for window in app.topLevelWidgets():
+        if window.isVisible() and "study" in window.windowTitle():
+            print(*(word for word in window.windowTitle().split() if word.isalpha()))
+            timer.stop()
+            app.exit()
+
+app = get_qapp()
+timer = QTimer()
+timer.timeout.connect(close_once_open)
+timer.start(100)
+main()
+"""
 
 
 def blocks(language, page=None):
@@ -50,6 +77,11 @@ def shell_lines():
     return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
+def options_of(command):
+    arguments = app[command].assemble_argument_collection()
+    return {"--help", *(flag for each in arguments for flag in each.names)}
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """A copy of the sample data to work in."""
@@ -57,9 +89,13 @@ def folder(tmp_path, monkeypatch):
     return Path.cwd()
 
 
-def test_every_command_in_an_example_runs_and_writes_what_it_names(folder, octclf):
+@pytest.fixture
+def own_files(folder):
+    """The files that stand for the reader's own."""
     shutil.copy("scans/SIM-18_simulated.ome.tif", "scan.tif")
     shutil.copy("slides/SIM-18_simulated_HE.ome.tif", "slide.tif")
+    Path("inbox/P1").mkdir(parents=True)
+    shutil.copy("scan.tif", "inbox/P1")
     # Each slide takes most of a second to align, so only the first patient keeps one.
     header, first, *others = Path("manifest.csv").read_text().splitlines(keepends=True)
     Path("manifest.csv").write_text(header + first + re.sub(r"slides/[^,]*", "", "".join(others)))
@@ -68,13 +104,55 @@ def test_every_command_in_an_example_runs_and_writes_what_it_names(folder, octcl
     tiles = simulate_tiles("HGS", 0, Scanner((64, 72, 48), 35, 18, averages=1), [(0, 0), (0, 1)])
     for name, tile in zip(("left", "right"), tiles, strict=True):
         write_scan(folder / f"{name}.ome.tif", tile.scan)
+    with Study.create(folder / "with-shg") as study:
+        for number in range(4):
+            add_pair(study, number, ill=number < 2)
 
+
+@pytest.fixture
+def person(monkeypatch):
+    """Does what the examples leave to a person: reads the coded copy, and stops the watch."""
+    look, merge = watch.FolderWatch.look, readers.merge_copy
+
+    def look_then_stop(*arguments):
+        for arrival in look(*arguments):
+            yield arrival
+            signal.raise_signal(signal.SIGINT)
+
+    def read_then_merge(*arguments):
+        with Study(Path("copy")) as copy:
+            draw(copy, "HGS", box(20, 20, 40, 40), "Second", min(copy.state.scans))
+        return merge(*arguments)
+
+    monkeypatch.setattr(watch.FolderWatch, "look", look_then_stop)
+    monkeypatch.setattr(watch, "_FILE_STILL_S", 0)
+    monkeypatch.setattr(readers, "merge_copy", read_then_merge)
+
+
+def test_every_command_in_an_example_runs_and_writes_what_it_names(
+    own_files, person, octclf, monkeypatch
+):
+    # The whole demo is made in simulation/test_demo.py.
+    monkeypatch.setattr(cohort, "DEMO_COHORT", cohort.TINY_COHORT)
     for program, *words in shell_lines():
-        if program == "octclf":
+        if program == "octclf" and words[0] in app:
             printed = octclf(*words)
             outputs = [words[at + 1] for at, word in enumerate(words) if word == "--out"]
             assert all(Path(name).exists() for name in outputs), words
             assert outputs or printed.out or printed.err, words
+
+
+def test_the_example_that_names_a_study_opens_the_window_on_it(tmp_path):
+    (words,) = [line[1:] for line in shell_lines() if line[0] == "octclf" and line[1] not in app]
+    Study.create(tmp_path / words[0]).close()
+    done = subprocess.run(
+        [sys.executable, "-c", CLOSE_THE_WINDOW, *words],
+        cwd=tmp_path,
+        env={**os.environ, "XDG_CONFIG_HOME": str(tmp_path / "settings")},
+        capture_output=True,
+        timeout=300,
+    )
+    assert (done.returncode, done.stdout.split()) == (0, [b"octclf", b"study"]), done.stderr
 
 
 def test_the_example_manifest_imports(folder, octclf):
@@ -98,17 +176,11 @@ def test_the_python_examples_give_what_they_say(monkeypatch, tmp_path):
     assert np.array_equal(names["again"].truth, names["specimen"].truth)
 
 
-def test_every_command_is_listed_and_every_option_exists():
+def test_every_command_has_an_example_and_every_option_exists():
     commands = [name for name in app if not name.startswith("-")]
-    reference = PAGES[DOCS / "command-line.md"]
-    assert not [name for name in commands if not re.search(rf"octclf {name}[ `]", reference)]
-    options = {
-        name: {
-            flag for argument in app[name].assemble_argument_collection() for flag in argument.names
-        }
-        for name in commands
-    }
-    known = set().union(*options.values(), ["--help"])
+    assert not set(commands) - {words[1] for words in shell_lines() if words[0] == "octclf"}
+    options = {name: options_of(name) for name in commands}
+    known = set().union(*options.values())
     benchmarks = "".join(path.read_text(encoding="utf-8") for path in BENCHMARKS.glob("*.py"))
     known |= set(re.findall(r"--[a-z-]+", benchmarks))
     for page, code in quoted("--|octclf "):
@@ -117,15 +189,14 @@ def test_every_command_is_listed_and_every_option_exists():
         assert set(re.findall(r"--[a-z-]+", code)) <= options.get(command, known), (page.name, code)
 
 
-@pytest.mark.parametrize(
-    "code", re.findall(r"^\| `octclf (.*?)`", PAGES[DOCS / "command-line.md"], re.MULTILINE)
-)
-def test_commands_that_need_a_window_or_long_work_are_written_correctly(code):
-    try:
-        command, _, _ = app.parse_args(shlex.split(code), exit_on_error=False)
-    except CycloptsError as error:
-        pytest.fail(str(error))
-    assert command.__name__ == {"STUDY": "open_window"}.get(code, code.split()[0])
+def test_the_commands_for_the_papers_figures_are_written_correctly():
+    table = PAGES[DOCS / "papers.md"].partition("## Each figure and table")[2]
+    for code in re.findall(r"`([^`]+)`", table):
+        command, *words = shlex.split(code)
+        assert command in app, code
+        assert {word for word in words if word.startswith("--")} <= options_of(command), code
+        methods = {name for flag, name in pairwise(words) if flag == "--method"}
+        assert methods <= set(PRESETS), code
 
 
 def test_every_setting_method_script_and_benchmark_exists():
