@@ -11,7 +11,6 @@ set -euo pipefail
 project=$(cd "$(dirname "$0")/.." && pwd)
 root=$project/build/wine
 program='C:\Program é\octclf'
-installed="$root/root/.wine/drive_c/Program é/octclf"
 
 inside() {
   # The mounts are this command's own, and go when it ends.
@@ -47,7 +46,6 @@ install() {
   local built=("$project"/dist/octclf-*-windows.exe)
   # The folder's name must reach the installer without quotes.
   inside wine "P:\\dist\\${built[-1]##*/}" /S /D=$program
-  cp "$project/installer/wine_fault.py" "$installed/runtime/Lib/site-packages/sitecustomize.py"
   # Windows shows a user's own file types among the machine's, and Wine does not.
   for type in .octstudy octclf.study; do
     inside wine reg copy "HKCU\\Software\\Classes\\$type" "HKLM\\Software\\Classes\\$type" /s /f
@@ -56,7 +54,8 @@ install() {
 
 run_tests() {
   uv pip install --quiet --python-platform=windows --python-version=3.11 \
-    --target "$project/build/test-tools" hypothesis pytest pytest-qt
+    --target "$project/build/test-tools" hypothesis pypdf pytest pytest-qt
+  cp "$project/installer/wine_fault.py" "$project/build/test-tools/sitecustomize.py"
   # The tests get a folder without the package, so that they import the installed one.
   rm -rf "$project/build/suite" && mkdir -p "$project/build/suite"
   git -C "$project" ls-files -z -- ':!napari_octclf' |

@@ -1,6 +1,6 @@
-"""Makes up for a fault of Wine 10. wine.sh adds it to the installed Python; no installer has it.
+"""Makes up for a fault of Wine 10. wine.sh loads it for the tests alone; no installer has it.
 
-Wine's GetFinalPathNameByHandle fails on a long path, so ``Path.resolve`` does too.
+Wine's GetFinalPathNameByHandle has a fixed buffer, so ``Path.resolve`` fails on a long path.
 """
 
 import nt
