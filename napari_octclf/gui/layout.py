@@ -212,17 +212,18 @@ class StatusStrip(QWidget):
         self._seen = list(self._jobs.running)
         # The bar repaints the window at once, which must not be added to a job's own callback.
         if (job := self._job) is not None:
-            self.bar.setRange(0, 100 if job.fraction else 0)
             self.bar.setValue(round(100 * job.fraction))
 
     def _show_job(self) -> None:
         jobs = [job for job in self._jobs.running if job in self._seen and not job.quiet]
         self._job = job = next((job for job in reversed(jobs) if not job.cancelled), None)
-        for widget in (self.doing, self.bar, self.cancel):
+        for widget in (self.doing, self.cancel):
             widget.setVisible(job is not None)
+        # A moving "busy" bar redraws the window, which without a graphics card takes a whole core.
+        self.bar.setVisible(job is not None and job.fraction > 0)
         if job is not None:
             detail = job.message if job.message != job.title else ""
-            self.doing.setText(": ".join(filter(None, [job.title, detail])))
+            self.doing.setText(": ".join(filter(None, [job.title, detail])) + "…" * (not job.fraction))
 
     def _cancel(self) -> None:
         if self._job is not None:
