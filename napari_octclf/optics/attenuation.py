@@ -89,7 +89,7 @@ class BeerModel:
     Parameters
     ----------
     starts, layer, tissue
-        (y, x): the surface's sample, the epithelium's thickness in samples, and the tissue mask.
+        (y, x): the surface's sample, the samples of epithelium or glare, and the tissue mask.
     """
 
     def __init__(

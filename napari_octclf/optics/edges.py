@@ -150,17 +150,10 @@ def with_neighbours(codes: Bytes, replaced: Mask) -> Bytes:
         return codes
     codes = codes.copy(order="K")
     for y in np.flatnonzero(replaced.any(axis=1)):
-        lost = np.flatnonzero(replaced[y])
-        codes[y, lost] = 0 if replaced[y].all() else codes[y, nearest(~replaced[y])[lost]]
+        lost, sound = np.flatnonzero(replaced[y]), np.flatnonzero(~replaced[y])
+        nearest = np.interp(lost, sound, range(len(sound))).round().astype(int) if sound.size else 0
+        codes[y, lost] = codes[y, sound[nearest]] if sound.size else 0
     return codes
-
-
-def nearest(sound: Mask) -> Ints:
-    """Return the index of the nearest sound place to each in a row; its own if there is none."""
-    places, kept = np.arange(len(sound)), np.flatnonzero(sound)
-    return (
-        kept[np.interp(places, kept, range(len(kept))).round().astype(int)] if kept.size else places
-    )
 
 
 def _moves(values: Array, volume: CodedVolume) -> Floats:

@@ -84,7 +84,10 @@ def averaged(runs: Bytes, frames: int) -> Bytes:
 
 def _half_level(levels: Levels, drop_db: float) -> Linear:
     """Return the function from the fit's code at the surface to its half-intensity code."""
-    return Linear(0.5) if levels.db is None else Linear(1.0, -drop_db / levels.db.gain)
+    if levels.db is not None:
+        return Linear(1.0, -drop_db / levels.db.gain)
+    # No signal falls below the noise, which an export may show as any shade of grey.
+    return Linear(0.5, levels.noise.mean / 2 if levels.noise else 0.0)
 
 
 def describe_alines(

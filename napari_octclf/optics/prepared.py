@@ -35,7 +35,7 @@ from napari_octclf.optics.quality import (
     stand_ins,
     without_stripes,
 )
-from napari_octclf.optics.surface import SURFACE, corrected_surface, detect_surface
+from napari_octclf.optics.surface import LEAST_GLARE, SURFACE, corrected_surface, detect_surface
 from napari_octclf.optics.system import require_calibration
 from napari_octclf.optics.volume import (
     ALL,
@@ -48,7 +48,7 @@ from napari_octclf.optics.volume import (
 )
 
 # Raise it whenever a map's values change, so that stored ones are not reused.
-REVISION = 19
+REVISION = 20
 # Where the depth spacing is unknown, a depth in µm is read at this many µm to a sample.
 NOMINAL_STEP_UM = 5.0
 DOUBTFUL_SHARE = 0.05
@@ -533,6 +533,8 @@ class PreparedScan:
         mask = self.tissue(progress.part(0, 0.8)) & np.isfinite(self.surface(progress))
         starts = self._starts(progress)
         layer = self.epithelium(progress.part(0.8, 1)) if settings.epithelium else 0 * starts
+        glare = self._mended(progress)["glare"]
+        layer = np.maximum(layer, glare * (glare > LEAST_GLARE))
         self._model = model = BeerModel(self.repaired(progress), starts, layer, mask, settings)
         return model
 

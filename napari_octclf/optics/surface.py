@@ -28,7 +28,6 @@ from napari_octclf.optics.edges import (
     edge_scores,
     gap_scores,
     measure_contrast,
-    nearest,
     with_neighbours,
     without_lines,
     without_top_band,
@@ -209,8 +208,7 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Array:
     clear = max(0.2 * contrast.span, 3 * contrast.noise)
     found = (trace.deep - contrast.floor > clear) & (trace.body - contrast.floor > clear / 3)
     if not volume.literal:
-        # Where tissue leaves the scan, the path takes to any faint line of the scanner's own.
-        found &= ~trace.doubtful | (trace.deep - contrast.floor > 0.45 * contrast.span)
+        found &= ~_astray(trace, contrast, depth)
     if (db := volume.levels.db) is None:
         may_start_inside = contrast.tissue > 0
     else:
@@ -221,10 +219,9 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Array:
     level, margin = (trace.body + trace.peak) / 2, _margin(volume)
     steady = trace.depth - box_heights if heights.any() else trace.depth
     if not volume.literal:
-        # Lost B-scans must not pull at the line beside them.
-        seen = nearest(lines[:, :: 1 + lines.shape[1] // 16].max(axis=(1, 2)) > 0)
         # Beside a coverslip's glare the tissue itself would count as dark.
-        steady, level = steady[seen], np.minimum(level, trace.body + 0.08 * contrast.span)[seen]
+        level = np.minimum(level, trace.body + 0.08 * contrast.span)
+        steady, level = _from_nearest(found, steady, level)
 
     def refine(rows: slice) -> Array:
         def spread_out(coarse: Array) -> Floats:
@@ -246,7 +243,9 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Array:
                 row = slice(rows.start + y, rows.start + y + 1)
                 below[y] = volume.flattened(row, edge[y : y + 1], _BELOW)[0]
             to_peak, result["glare"] = _glare(below, contrast)
-            edge += to_peak
+            shiny = to_peak.any(axis=1)
+            # Their box shares the glare of the glass, which is not theirs.
+            edge[shiny] += to_peak[shiny] * ~_below_a_cliff(edge[shiny])
             result["doubtful"] = present & (spread_out(trace.doubtful) > 0.5)
             result["saturated"] = _saturated(below, contrast)
             present &= _holds_tissue(below, spread_out(trace.body) * present, contrast)[:, None]
@@ -300,6 +299,25 @@ def _trace(
     )
 
 
+def _from_nearest(found: Mask, *maps: Array) -> list[Array]:
+    """Fill in boxes without a surface, so that they do not pull at the line beside them."""
+    if found.all() or not found.any():
+        return list(maps)
+    at = ndimage.distance_transform_edt(~found, return_distances=False, return_indices=True)
+    return [each[*at] for each in maps]
+
+
+def _astray(trace: _Trace, contrast: Contrast, depth: int) -> Mask:
+    """Where tissue leaves the scan, the path takes to its floor or to a scanner's faint line."""
+    strong = trace.deep - contrast.floor > 0.45 * contrast.span
+    jumps = np.abs(np.diff(trace.depth, axis=1, prepend=-depth - 4 * _BAND)) > 3 * _BAND
+    stretches = np.cumsum(jumps).reshape(jumps.shape)
+    faint = np.bincount(stretches.ravel(), np.where(strong, 1, -0.25).ravel())[stretches] < 0
+    # Paraffin is faint too, but it carries on from the tissue or fills its B-scan.
+    apart = faint & ~faint.all(axis=1, keepdims=True)
+    return np.asarray((~strong & (trace.doubtful | apart)) | (trace.depth >= depth - THIN))
+
+
 def _cut_off(depth: Floats) -> Mask:
     """Return the stretches that a jump parts from the greater part of their B-scan."""
     jumps = np.abs(np.diff(depth, axis=1, prepend=depth[:, :1])) > 3 * _BAND
@@ -351,6 +369,13 @@ def _glare(below: Bytes, contrast: Contrast) -> tuple[Ints, Ints]:
     covered = np.maximum((end + 1 - to_peak) * shines, LEAST_GLARE)
     boxes = np.arange(below.shape[1]) // _GLARE_BOX
     return to_peak[:, boxes].astype(np.int32), covered[:, boxes]
+
+
+def _below_a_cliff(edge: Ints) -> Mask:
+    """Return the A-lines just past a drop, as from glass to the tissue under a gap."""
+    steps = np.diff(edge, axis=1, prepend=edge[:, :1])
+    cliffs = np.cumsum(steps * (np.abs(steps) >= _BAND // 2), axis=1, dtype=np.int32)
+    return np.asarray(cliffs - ndimage.minimum_filter1d(cliffs, 3 * _GLARE_BOX, axis=1) >= _BAND)
 
 
 def _saturated(below: Bytes, contrast: Contrast) -> Mask:

@@ -87,6 +87,16 @@ def test_glare_holes_and_rising_signal_are_left_out_with_a_reason():
         assert word in beer_line(model, 6, x).left_out
 
 
+@pytest.mark.parametrize(("thickness", "glare_db"), [(1, 15), (6, 22), (10, 15)])
+def test_glare_over_the_whole_surface_leaves_the_coefficient(thickness, glare_db):
+    shines = np.arange(160) < SURFACE[..., None] + thickness
+    signal = mean_signal(SURFACE, 160, 9.1, 10) * np.where(shines, 10 ** (glare_db / 10), 1)
+    scan = prepared(signal, step_um=10)
+    for epithelium in (True, False):
+        found = scan.attenuation(AttenuationSettings(epithelium=epithelium))
+        assert np.median(found) == pytest.approx(9.1, rel=0.02)
+
+
 def test_tissue_far_from_the_focus_is_left_out():
     surface = np.where(np.arange(96) < 48, 20.0, 150.0) * np.ones((12, 1))
     optics = SystemOptics(focus_um=150, rayleigh_um=60)

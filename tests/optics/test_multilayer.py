@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.phantoms import INDEX, as_scan, mean_signal, speckled_db, tilted
+from benchmarks.phantoms import INDEX, as_scan, exported, mean_signal, speckled_db, tilted
 from napari_octclf.core.scan import Scan
 from napari_octclf.optics.levels import Linear
 from napari_octclf.optics.multilayer import MultilayerSettings, describe_runs
@@ -72,6 +72,15 @@ def test_without_a_scale_the_depth_is_at_half_the_grey_level():
     prepared = PreparedScan(Scan(np.tile(line, (4, 16, 1))), literal=True)
     np.testing.assert_allclose(prepared.multilayer()[2, 8, :2], [200, 50], atol=0.1)
     assert prepared.depth_unit == "pixels"
+
+
+@pytest.mark.parametrize("black_db", [-25, -70])
+def test_without_a_scale_the_depth_is_half_way_to_the_noise_however_grey_that_is(black_db):
+    db = speckled_db(mean_signal(tilted(12, 96), 256, 9.0, snr_db=35))
+    scan = as_scan(exported(db, (black_db, 50)), scale=None, db_range=None)
+    # The fit starts beneath three samples of glare, which is 0.8 dB down.
+    wanted_um = 1000 * (35 - 0.8) / 2 / (8.686 * 9.0)
+    assert np.median(PreparedScan(scan).multilayer()[..., 1]) == pytest.approx(wanted_um, rel=0.05)
 
 
 def test_averaging_frames_calms_speckle():

@@ -128,7 +128,7 @@ def test_real_needles_stand_out_from_the_lines_that_cross_the_whole_scan(referen
         prepared = PreparedScan(read_scan(path, ScanDescription(axes="zyx")))
         mask = prepared.tissue()
         assert 0.03 < np.isfinite(prepared.surface()).mean() < 0.15
-        assert mask.mean() > 0.01
+        assert mask.mean() > 0.02
         assert prepared.enface(2)[mask].mean() > 150 > 10 > prepared.enface(2)[~mask].mean()
 
 

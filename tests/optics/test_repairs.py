@@ -226,6 +226,8 @@ def test_the_real_finger_loses_its_stripes(reference_data):
     )
     assert stripe_ratio(prepared) <= 1.5
     assert not prepared.volume.upside_down
+    # There the finger has left the scan, and only the scanner's own lines show.
+    assert np.isnan(prepared.surface()[:40, 420:]).all()
     assert not (prepared.multilayer()[..., 1] >= 100).any()
 
 

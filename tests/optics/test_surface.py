@@ -110,6 +110,13 @@ def test_a_hole_has_no_surface():
     assert share_right(found(mean_signal(truth, DEPTH)), truth) > 0.97
 
 
+def test_a_scanners_own_faint_line_is_no_surface_beside_the_tissue():
+    truth = np.where(np.arange(160) < 110, TRUTH + 120, np.nan)
+    signal = mean_signal(truth, DEPTH)
+    signal[:, 116:, 70:90] += 5 * (1 + (np.arange(44) > 8))[:, None]
+    assert share_right(found(signal), truth) > 0.96
+
+
 def test_steep_slopes_and_cliffs_are_followed():
     truth = np.tile(np.abs(np.arange(160) * 2 % 200 - 100) + 20.0, (12, 1))
     truth[:, 120:] += 60
