@@ -223,7 +223,9 @@ class StatusStrip(QWidget):
         self.bar.setVisible(job is not None and job.fraction > 0)
         if job is not None:
             detail = job.message if job.message != job.title else ""
-            self.doing.setText(": ".join(filter(None, [job.title, detail])) + "…" * (not job.fraction))
+            self.doing.setText(
+                ": ".join(filter(None, [job.title, detail])) + "…" * (not job.fraction)
+            )
 
     def _cancel(self) -> None:
         if self._job is not None:

@@ -191,18 +191,18 @@ def measure_contrast(lines: Bytes, volume: CodedVolume) -> Contrast:
     """Measure a scan's contrast on its averaged A-lines."""
     some = lines[:: max(1, len(lines) // 16)]
     some = some if volume.literal else without_saturated(some)
-    # A mosaic has whole A-lines that no tile reaches.
-    known = some > 0 if volume.levels.has_gaps else some.any(axis=2)
-    measured = some[known] if known.any() else some
     peaks = without_lines(some, THIN + 2).max(axis=2)
     steps = np.abs(np.diff(some.astype(np.int16), axis=1))
-    floor, tissue = float(np.quantile(measured, 0.1)), float(np.quantile(peaks, 0.98))
+    tissue = float(np.quantile(peaks, 0.98))
     noise = float(steps.mean()) if steps.size else 0.0
     if air := volume.levels.noise:
         # Of the tissue alone, so that no margin around it matters.
         bright = peaks[(peaks >= (air.mean + tissue) / 2) & (peaks < 255)]
         tissue = float(np.quantile(bright, 0.9)) if bright.size else tissue
         return Contrast(air.mean, tissue, min(noise, air.sd / 3))
+    # A mosaic has whole A-lines that no tile reaches.
+    known = some > 0 if volume.levels.has_gaps else some.any(axis=2)
+    floor = float(np.quantile(some[known] if known.any() else some, 0.1))
     if tissue - floor < 6 * noise and some.any():
         # Clear tissue may fill nearly all the scan, under air that is thin or was clipped to 0.
         darkest = float(np.quantile(some[some.any(axis=2)], 0.01))

@@ -247,7 +247,8 @@ def detect_surface(volume: CodedVolume, progress: Progress = SILENT) -> Array:
             # Their box shares the glare of the glass, which is not theirs.
             edge[shiny] += to_peak[shiny] * ~_below_a_cliff(edge[shiny])
             result["doubtful"] = present & (spread_out(trace.doubtful) > 0.5)
-            result["saturated"] = _saturated(below, contrast)
+            # Past the end of the scan its last sample repeats, which is flat too.
+            result["saturated"] = _saturated(below, contrast) & (edge + _BELOW // 2 < depth)
             present &= _holds_tissue(below, spread_out(trace.body) * present, contrast)[:, None]
         result["depth"] = np.where(present, edge.clip(0, depth - 1), -1)
         return result
