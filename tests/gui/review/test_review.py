@@ -135,13 +135,13 @@ def test_pictures_come_before_the_surface_and_never_from_the_last_scan(
 ):
     slow = add_scan(study, "P1")
     flat = add_scan(study, "P2", np.full((30, 30), 90, np.uint8), axes="yx")
-    go_on, surface = threading.Event(), PreparedScan.surface
+    go_on, surface = threading.Event(), PreparedScan._depths
 
     def held_up(self, *arguments):
         go_on.wait(60)
         return surface(self, *arguments)
 
-    monkeypatch.setattr(PreparedScan, "surface", held_up)
+    monkeypatch.setattr(PreparedScan, "_depths", held_up)
     workspace.session.open_study(study.folder)
     qtbot.waitUntil(
         lambda: bool(workspace.pictures.enface.layers and workspace.pictures.bscan.layers),
