@@ -193,7 +193,7 @@ def train(
         counts = model.card.model_dump(include={"patients", "regions", "left_out", "simulated"})
         print_json({"file": str(out), "method": recipe.name, "classes": names, **counts})
     else:
-        print(f"Wrote a {recipe.name} model of {', '.join(names)} to {out}")
+        print(f"Wrote the {recipe.name} model of {', '.join(names)} to {out}")
 
 
 def weights(
