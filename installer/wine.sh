@@ -4,6 +4,7 @@
 #   installer/wine.sh test [pytest options]   build, install, and run the test suite on the result
 #   installer/wine.sh retest [pytest options] run the suite on what is installed
 #   installer/wine.sh install                 install the last build
+#   installer/wine.sh update                  put this checkout's code into what is installed
 #   installer/wine.sh run PROGRAM [...]       run a Windows program; P: is the project
 #
 # Wine 10 is needed, so it lives in a Debian 13 root of its own, in build/wine.
@@ -52,6 +53,13 @@ install() {
   done
 }
 
+update() {
+  local packages="$root/root/.wine/drive_c/Program é/octclf/runtime/Lib/site-packages"
+  # The installer's byte code is never checked against its source.
+  find "$packages/napari_octclf" -name '*.py' -delete -o -name '*.pyc' -delete
+  uv pip install --quiet --no-deps --reinstall --link-mode=copy --target "$packages" "$project"
+}
+
 run_tests() {
   uv pip install --quiet --python-platform=windows --python-version=3.11 \
     --target "$project/build/test-tools" hypothesis pypdf pytest pytest-qt
@@ -71,11 +79,12 @@ provide_wine
 [ -z "${OWN_SCREEN:-}" ] || trap 'inside wineserver --wait' EXIT
 case "${1:-}" in
   install) install ;;
+  update) update ;;
   run) inside wine "${@:2}" ;;
   test)
     python3 "$project/installer/build.py"
     install
     run_tests "${@:2}" ;;
   retest) run_tests "${@:2}" ;;
-  *) sed -n '2,9s/^# \?//p' "$0"; exit 1 ;;
+  *) sed -n '2,10s/^# \?//p' "$0"; exit 1 ;;
 esac
