@@ -123,6 +123,7 @@ class DockedWorkspace(Workspace):
         napari_viewer.layers.events.inserted.connect(self._make_room)
         self._to_furnish, self._furnisher = self._furnish(), QTimer(self)
         self._furnisher.timeout.connect(self._add_a_part)
+        self._unstyled = [*map(self.steps.widget, range(self.steps.count())), self.columns]
         self._importer = threading.Thread(target=_import_parts, daemon=True)
         if not alone:
             self._finish()
@@ -148,7 +149,12 @@ class DockedWorkspace(Workspace):
         self.furnished.emit()
 
     def _add_a_part(self) -> None:
-        if not self._importer.is_alive() and next(self._to_furnish, True):
+        if self._importer.is_alive() or not next(self._to_furnish, True):
+            return
+        if self._unstyled and self.session.study is None:
+            # Drawing them once unseen halves the stall when the first study opens.
+            cast(QWidget, self._unstyled.pop(0)).grab()
+        else:
             self._furnisher.stop()
 
     def _finish(self) -> None:
