@@ -63,6 +63,8 @@ class Selection(QObject):
         Emitted before anything of a study is shown.
     settled
         Emitted when the chosen scan needs no more work to be shown.
+    opened_ahead
+        Carries the record and the open file of the scan that is likely to be chosen next.
     problem
         Why the chosen scan could not be opened.
     cursor
@@ -82,6 +84,7 @@ class Selection(QObject):
     prepared_changed = Signal()
     surface_changed = Signal()
     settled = Signal()
+    opened_ahead = Signal(object, object)
     _stored = Signal()
     _leaving_study = Signal()
     _leaving_scan = Signal()
@@ -261,13 +264,13 @@ class Selection(QObject):
             prepared = handle.open(progress)
             if handle.record.kind is ScanKind.VOLUME:
                 prepared.tissue(progress)
-                prepared.enface(0, progress)
             else:
                 prepared.image()
             return prepared
 
         def done(prepared: PreparedScan) -> None:
             self._ahead = handle, prepared
+            self.opened_ahead.emit(handle.record, prepared)
 
         self.jobs.run(
             "Opening the next scan",

@@ -9,7 +9,7 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.scan import Plane
 from napari_octclf.gui.panes.canvas import PixelGrid
 from napari_octclf.gui.panes.pane import PICTURE, Pane
-from napari_octclf.gui.review.display import ShownView, compute_view, step_um, view_for
+from napari_octclf.gui.review.display import ShownView, compute_view, same_depth, view_for
 from napari_octclf.gui.review.views import ScanView
 from napari_octclf.gui.session import Appearance, Selection
 from napari_octclf.gui.tasks import Follower, JobDesk
@@ -105,8 +105,8 @@ class ScanBeside(QWidget):
         if scan is None or chosen is None or self._prepared is None:
             return
         view = view_for(self._views.get(self._appearance.view.value), scan, scan.kind.plane)
-        depth = round(self._appearance.depth_px.value * step_um(chosen) / step_um(scan))
-        index = min(depth, scan.shape[2] - 1) if scan.kind.plane is Plane.ENFACE else 0
+        depth = same_depth(self._appearance.depth_px.value, chosen, scan)
+        index = depth if scan.kind.plane is Plane.ENFACE else 0
         work = partial(compute_view, view, self._prepared, index)
         self._follower.request("Showing the compared scan", work, self._show, self._fail)
 

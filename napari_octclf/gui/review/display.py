@@ -66,6 +66,11 @@ def step_um(scan: ScanRecord) -> float:
     return depth_step_um(scan.description) or NOMINAL_STEP_UM
 
 
+def same_depth(depth_px: int, source: ScanRecord, target: ScanRecord) -> int:
+    """Return the depth in one scan that is as many µm as a depth in another."""
+    return min(round(depth_px * step_um(source) / step_um(target)), target.shape[2] - 1)
+
+
 def depth_text(scan: ScanRecord, depth_px: int) -> str:
     if depth_step_um(scan.description) is None:
         return f"{depth_px} px"
@@ -107,6 +112,8 @@ class ScanDisplay(QObject):
         self._followers = {plane: Follower(desk.jobs) for plane in self._panes}
         self._shown: dict[Plane, ShownView] = {}
         self._asked_bscan = -1
+        self._ahead: tuple[PreparedScan, ShownView] | None = None
+        selection.opened_ahead.connect(self._work_ahead)
         self._patience = QTimer(self)
         self._patience.setSingleShot(True)
         self._patience.timeout.connect(self._preview)
@@ -125,6 +132,8 @@ class ScanDisplay(QObject):
 
     def _enter_scan(self) -> None:
         self._shown.clear()
+        if self._selection.scan is None:
+            self._ahead = None
         self._set_frames()
 
     def _set_frames(self) -> None:
@@ -149,6 +158,21 @@ class ScanDisplay(QObject):
                 pane.put("surface")
             self._request(plane)
         self._patience.start(_PATIENCE_MS)
+
+    def _work_ahead(self, scan: ScanRecord, prepared: PreparedScan) -> None:
+        """Have the next volume's picture ready, since its slice reads all of the file."""
+        view = view_for(self._views.get(self._appearance.view.value), scan, Plane.ENFACE)
+        if scan.kind is ScanKind.VOLUME and (chosen := self._selection.scan) is not None:
+            depth = same_depth(self._appearance.depth_px.value, chosen, scan)
+            self._desk.run(
+                "Preparing the next picture",
+                partial(compute_view, view, prepared, depth),
+                lambda shown: setattr(self, "_ahead", (prepared, shown)),
+                on_error=lambda _: None,
+                key="picture ahead",
+                for_scan=True,
+                quiet=True,
+            )
 
     def _preview(self) -> None:
         prepared = self._selection.prepared
@@ -180,6 +204,11 @@ class ScanDisplay(QObject):
         index = self._appearance.depth_px.value
         if plane is Plane.BSCAN:
             index = self._asked_bscan = selection.bscan
+        elif self._ahead is not None:
+            (prepared, ready), self._ahead = self._ahead, None
+            if prepared is selection.prepared and ready.view is view and ready.index == index:
+                self._show(plane, ready)
+                return
         self._followers[plane].request(
             f"Working out the {'picture' if view.title == 'Scan' else view.title.lower()}",
             partial(compute_view, view, selection.prepared, index),

@@ -20,6 +20,7 @@ from napari_octclf.gui.predict.overlay import (
 from napari_octclf.gui.study.worklist import Worklist
 from napari_octclf.gui.train import export
 from napari_octclf.gui.train.step import TrainStep
+from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.study.sources import ScanHandle
 from napari_octclf.workflows import watch
 from napari_octclf.workflows.explain import Atlas
@@ -254,6 +255,13 @@ def test_the_next_scan_is_opened_ahead(user, tiny_study, monkeypatch):
     )
     user.open(tiny_study.folder)
     assert opened == [1, 2]
+    sliced, enface = [], PreparedScan.enface
+    monkeypatch.setattr(PreparedScan, "enface", lambda s, *a: sliced.append(s) or enface(s, *a))
     user.key("PgDown")
     assert opened == [1, 2, 3]
+    session, shown = user.workspace.session, user.workspace.pictures.enface.layers["picture"]
+    assert session.prepared not in sliced
+    np.testing.assert_array_equal(
+        shown.data, session.prepared.enface(session.appearance.depth_px.value)
+    )
     assert user.workspace.session.prepared.scan.name == tiny_study.state.scans[2].name
