@@ -61,7 +61,7 @@ class PixelNetwork(Classifier):
         from sklearn.neural_network import MLPClassifier
 
         count = int(np.clip(np.count_nonzero(training.weights) / 4, 3000, self.pixels))
-        centre, whiten = _whitening(
+        centre, whiten = whitening(
             as_shown(training, _draw(training.weights, 8000, rng), rng), used
         )
         network = MLPClassifier(
@@ -144,8 +144,9 @@ def as_shown(training: PixelSet, rows: Ints, rng: np.random.Generator) -> Floats
     return np.asarray(values + spread[1] * offset * training.levels)
 
 
-def _whitening(values: Floats, used: Mask) -> tuple[Floats, Floats]:
+def whitening(values: Floats, used: Mask | None = None) -> tuple[Floats, Floats]:
     """Return the centre and matrix that make neighbouring scales nearly independent inputs."""
+    used = np.ones(values.shape[1], bool) if used is None else used
     centre, gain = values.mean(axis=0), 1 / np.maximum(values.std(axis=0), 0.05)
     variances, axes = np.linalg.eigh(np.cov(((values - centre) * gain)[:, used].T))
     matrix = np.zeros((len(used), np.count_nonzero(used)), np.float32)

@@ -81,6 +81,16 @@ def filters(channels: int, upright: bool) -> tuple[Filter, ...]:
     return tuple(each for each, _ in _respond(np.zeros((channels, 1, 1), np.float32), upright))
 
 
+def layer_depths_mm(channels: int) -> Floats | None:
+    """Return how far below its level each of a volume's channels lies, or NaN if it is no layer.
+    A picture has no layers."""
+    if channels < _VOLUME_CHANNELS:
+        return None
+    middles = (_LAYERS_UM[1:] + _LAYERS_UM[:-1]) / 2000
+    before, after = np.full(channels - _VOLUME_CHANNELS, np.nan), [np.nan] * _SPECKLE_CHANNELS
+    return np.asarray(np.r_[before, 0, middles - middles[:3].mean(), after])
+
+
 def cell_means(values: Array, size: tuple[int, int]) -> Floats:
     """Return the mean over each cell. The last row and column of cells may be short."""
     for axis, step in enumerate(size):

@@ -22,6 +22,8 @@ from napari_octclf.methods.painting import Member, blend_sweeps, fit_powers, swe
 from napari_octclf.methods.pipeline import Pipeline
 from napari_octclf.methods.pixel_fitting import pixel_set
 from napari_octclf.methods.sampling import Dataset
+from napari_octclf.methods.scenes import scenes_of
+from napari_octclf.methods.unet_fitting import fit_unets, teach_enough
 from napari_octclf.optics.quality import AcquisitionRange
 
 INNER_FOLDS = 4
@@ -217,7 +219,13 @@ def _fit_pixels(
         training = replace(pixels, weights=pixels.weights * kept, seed=seed * INNER_FOLDS + number)
         return classifier.fit(training, progress.quiet())
 
-    networks = thread_map(fit, range(len(left_out)), progress.part(searched, 1), "Training")
+    networks = thread_map(fit, range(len(left_out)), progress.part(searched, 0.5), "Training")
+    scenes = scenes_of(dataset)
+    lessons = [[each for each in scenes if each.patient not in group] for group in left_out]
+    if all(teach_enough(each, dataset.suspicious) for each in lessons):
+        upright = pipeline.plane is Plane.BSCAN
+        unets = fit_unets(lessons, dataset.suspicious, upright, seed, progress.part(0.5, 1))
+        networks = [own | unet for own, unet in zip(networks, unets, strict=True)]
     inner = [
         (group, [Member(pipeline, pipeline.window, 1, weights, {})])
         for group, weights in zip(groups if len(groups) > 1 else [], networks, strict=False)
@@ -306,7 +314,7 @@ def _choose_rule(
         sweeps = []
         for member in fits[scan.patient_id]:
             features = scan.feature_map(member.pipeline)
-            *_, swept = sweep(member, features, len(suspicious))
+            *_, swept = sweep(member, features, suspicious)
             sweeps.append(swept)
         probabilities, _, unspoken = blend_sweeps(
             sweeps, [m.power for m in members], features.tissue, step

@@ -27,6 +27,7 @@ from napari_octclf.methods.familiarity import (
 )
 from napari_octclf.methods.feature_maps import Band, FeatureMap
 from napari_octclf.methods.pipeline import Pipeline
+from napari_octclf.methods.unet_painting import blended, unet_scores, unets_of
 
 _FLOOR = 1e-6
 # Keeps the ranking of a method that shows no skill, while its probabilities stay near even.
@@ -153,35 +154,34 @@ class Sweep:
         return sums[:_UNFAMILIAR], sums[_UNFAMILIAR], spoken
 
 
-def _tents(starts: Floats, size: float, length: int, blur: float) -> sparse.csr_array:
+def _tents(starts: Floats, size: float, length: int, dense: bool) -> sparse.csr_array:
     """Return (pixel, window) weights that peak at each window's centre.
 
     A window's vanish outside it, and the outermost reach the scan's edge, which a coarser grid may
-    fall just short of. A cell's reach ``blur`` cells far, which evens out speckle.
+    fall just short of. A cell's reach to the next cell's centre.
     """
     pixels = np.clip(np.arange(length) + 0.5, starts[0] + 0.5, starts[-1] + size - 0.5)
     distances = np.abs(pixels[:, None] - (starts + size / 2)).astype(np.float32)
-    closeness = np.maximum(1 - distances / np.float32(size * (blur or 0.5)), 0)
-    return sparse.csr_array(closeness if blur else closeness**2)
+    closeness = np.maximum(1 - distances / np.float32(size * (1 if dense else 0.5)), 0)
+    return sparse.csr_array(closeness if dense else closeness**2)
 
 
 def sweep(
-    member: Member, features: FeatureMap, n_classes: int, progress: Progress = SILENT
+    member: Member, features: FeatureMap, suspicious: Mask, progress: Progress = SILENT
 ) -> Iterator[Sweep]:
     """Judge a whole scan, and yield the same ``Sweep`` each time that more of it is filled."""
     dense = member.pipeline.dense
-    blur = _BLUR[member.pipeline.plane] * dense
-    down = _tents(features.tops, features.size[0], features.tissue.shape[0], blur)
+    down = _tents(features.tops, features.size[0], features.tissue.shape[0], dense)
     result = Sweep(
         down[::-1] if features.mirrored else down,
-        _tents(features.lefts, features.size[1], features.tissue.shape[1], blur),
-        np.zeros((n_classes + 3, *features.shape), np.float32),
+        _tents(features.lefts, features.size[1], features.tissue.shape[1], dense),
+        np.zeros((len(suspicious) + 3, *features.shape), np.float32),
     )
     for band in features.bands(progress):
         (_vote_cells if dense else _vote_windows)(member, band, result.votes, progress.quiet())
         yield result
-    if member.familiar and dense:
-        _withhold_patches(result.votes)
+    if dense:
+        _finish_cells(member, features, result.votes, suspicious, progress.quiet())
     elif member.familiar:
         rows = 0 if member.pipeline.samples_bscans else reach(features.tops, features.size[0])
         _settle(np.moveaxis(result.votes, 0, 2), (rows, reach(features.lefts, features.size[1])))
@@ -209,6 +209,26 @@ def _vote_cells(member: Member, band: Band, votes: Floats, progress: Progress) -
         votes[_STRANGENESS, rows[asked], columns[asked]] = strange
 
     thread_map(vote, blocks(len(band.rows), 32_768), progress)
+
+
+def _finish_cells(
+    member: Member, features: FeatureMap, votes: Floats, suspicious: Mask, progress: Progress
+) -> None:
+    """Even out the speckle in the cells' votes, and let any U-Nets have their say."""
+    if member.familiar:
+        _withhold_patches(votes)
+    blur = _BLUR[member.pipeline.plane]
+    tent = 1 - np.abs(np.arange(1 - np.ceil(blur), np.ceil(blur))) / blur
+
+    def even(layer: Floats) -> None:
+        layer[:] = ndimage.convolve1d(ndimage.convolve1d(layer, tent, 0), tent, 1)
+
+    thread_map(even, [*votes[:_STRANGENESS], *votes[_UNFAMILIAR:]])
+    if networks := unets_of(member.weights):
+        assert features.cells is not None
+        scores, weights = unet_scores(networks, features.cells, progress), votes[_WEIGHT]
+        own = votes[:_STRANGENESS] / np.where(weights > 0, weights, 1)
+        votes[:_STRANGENESS] = blended(own, scores, suspicious) * weights
 
 
 def _withhold_patches(votes: Floats) -> None:

@@ -234,7 +234,7 @@ def paint(
     for (member, features), step in progress.steps(
         list(zip(ensemble.members, maps, strict=True)), "Classifying"
     ):
-        for so_far in sweep(member, features, len(classes), step):
+        for so_far in sweep(member, features, ensemble.suspicious, step):
             if show and not sweeps and not member.pipeline.dense:
                 show(painted([so_far], NO_TISSUE))
         sweeps.append(so_far)

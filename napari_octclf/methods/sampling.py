@@ -132,13 +132,18 @@ def _windows(features: FeatureMap, labels: Sequence[Label], share: float) -> Ite
             yield table
 
 
-def _cells(features: FeatureMap, labels: Sequence[Label], share: float) -> Iterator[Array]:
-    """Yield cells at random: of each lesion, of the rim around lesions, and of the rest."""
+def cell_owners(features: FeatureMap, labels: Sequence[Label]) -> Ints:
+    """Return the number of the label on each cell of tissue, or -1. The smaller of two wins."""
     owners = np.full(features.tissue.shape, -1, np.int32)
     for number, each in sorted(enumerate(labels), key=lambda pair: -pair[1].outline.area):
         box = pixel_box(each.outline, owners.shape)
         owners[box][rasterise(each.outline, box) & features.tissue[box]] = number
-    owners = features.at_centres(owners)
+    return features.at_centres(owners)
+
+
+def _cells(features: FeatureMap, labels: Sequence[Label], share: float) -> Iterator[Array]:
+    """Yield cells at random: of each lesion, of the rim around lesions, and of the rest."""
+    owners = cell_owners(features, labels)
     rng = np.random.default_rng(int(features.grey.sum()))
     copies = list(_copies(features, owners, rng))
     outlined = np.array(
@@ -277,13 +282,16 @@ class Samples:
 class Dataset:
     """Each label's class, patient, specimen and strength, and its examples under each method.
 
-    Each of ``companions`` is of the labels that a second image shows, after which those are.
+    ``drawn`` holds the labels themselves, and ``scans`` the scan that each lies on. Each of
+    ``companions`` is of the labels that a second image shows, after which those are.
     """
 
     labels: Ints
     patients: Ints
     specimens: Ints
     strengths: Array
+    drawn: Array
+    scans: Array
     suspicious: Mask
     samples: tuple[Samples, ...]
     companions: tuple[tuple[Mask, "Dataset"], ...] = ()
@@ -293,11 +301,11 @@ class Dataset:
         return len(self.suspicious)
 
     def of(self, regions: Mask) -> "Dataset":
-        columns = (self.labels, self.patients, self.specimens, self.strengths)
-        labels, patients, specimens, strengths = (each[regions] for each in columns)
+        columns = ("labels", "patients", "specimens", "strengths", "drawn", "scans")
+        kept = {name: getattr(self, name)[regions] for name in columns}
         samples = tuple(each.of(regions) for each in self.samples)
         others = tuple((has[regions], each.of(regions[has])) for has, each in self.companions)
-        return Dataset(labels, patients, specimens, strengths, self.suspicious, samples, others)
+        return replace(self, **kept, samples=samples, companions=others)
 
     def has_every_class(self, regions: Mask) -> bool:
         return len(np.unique(self.labels[regions])) == self.n_classes

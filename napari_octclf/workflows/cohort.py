@@ -137,12 +137,14 @@ class Cohort:
     def dataset(self) -> Dataset:
         if not self.rows:
             raise nothing_left(self.left_out)
-        whole = self.one_label_each
+        whole, scans = self.one_label_each, {scan.handle.record.id: scan for scan in self.scans}
         return Dataset(
             labels=np.array([row.label for row in self.rows]),
             patients=np.array([row.patient_id for row in self.rows]),
             specimens=np.array([row.scan.specimen_id for row in self.rows]),
             strengths=np.array([row.strength for row in self.rows]),
+            drawn=np.array(self.rows),
+            scans=np.array([scans[row.scan.id] for row in self.rows]),
             suspicious=np.array([info.suspicious for info in self.classes]),
             samples=tuple(
                 Samples.of_tables(pipeline, [tables[index] for tables in self.tables], whole)

@@ -1,0 +1,140 @@
+"""Training U-Nets to find lesions and to name them."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from hashlib import blake2b
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from napari_octclf.classifiers.base import Weights
+from napari_octclf.classifiers.pixels import whitening
+from napari_octclf.classifiers.unet import Learner
+from napari_octclf.core.arrays import Floats, Ints, Mask
+from napari_octclf.core.parallel import thread_map
+from napari_octclf.core.progress import SILENT, Progress
+from napari_octclf.features.filters import layer_depths_mm
+from napari_octclf.methods.scenes import UNKNOWN, Batch, Crops, Scene
+from napari_octclf.methods.unet_painting import stacked
+
+
+@dataclass(frozen=True)
+class _Design:
+    """Many small crops teach far better than a few large ones."""
+
+    stem: int
+    widths: tuple[int, ...]
+    side: int
+    crops: int
+
+
+_VOLUME, _PICTURE = _Design(1, (16, 32, 32), 24, 18), _Design(2, (16, 32, 48), 48, 12)
+# A U-Net gets a step for every so many labelled cells, within bounds. It needs at least so many.
+_CELLS_PER_STEP, _STEPS, _LEAST_CELLS = 1300, (200, 800), 120_000
+# What naming a lesion counts for, beside finding it and outlining it.
+_NAMING = 0.3
+
+
+def _labelled_cells(scenes: Sequence[Scene]) -> int:
+    return sum(np.count_nonzero(scene.classes != UNKNOWN) for scene in scenes)
+
+
+def teach_enough(scenes: Sequence[Scene], suspicious: Mask) -> bool:
+    """Whether there is enough labelled tissue for a U-Net, both with disease and without."""
+    shown = {k for scene in scenes for k in np.flatnonzero(np.bincount(scene.classes.ravel() + 1))}
+    sides = {suspicious[k - 1] for k in shown if k}
+    return len(sides) == 2 and _labelled_cells(scenes) >= _LEAST_CELLS
+
+
+def fit_unet(
+    scenes: Sequence[Scene],
+    suspicious: Mask,
+    upright: bool,
+    rng: np.random.Generator,
+    progress: Progress = SILENT,
+) -> Weights:
+    """Return a network whose first output is the log-odds of disease. Where several classes are
+    suspicious, an output for each follows."""
+    channels, kinds = scenes[0].cells.shape[2], np.count_nonzero(suspicious)
+    design = _PICTURE if layer_depths_mm(channels) is None else _VOLUME
+    crops = Crops(scenes, suspicious, upright, rng)
+    centre, whiten = whitening(crops.batch(300, 6).cells.reshape(-1, channels))
+    network = Learner(channels, design.stem, design.widths, 1 + kinds * (kinds > 1), rng)
+    subtypes = np.append(np.where(suspicious, np.cumsum(suspicious), 0), 0)
+    steps = int(np.clip(_labelled_cells(scenes) / _CELLS_PER_STEP, *_STEPS))
+    for step, _ in progress.steps(range(steps)):
+        batch = crops.batch(design.crops, design.side)
+        outputs, lesions = network(batch.cells @ whiten - centre @ whiten), subtypes[batch.classes]
+        rate = min((step + 1) / 10, 1, (steps - step) / (0.7 * steps))
+        network.learn(_slopes(outputs, lesions, batch), rate)
+        clear = ~lesions.any(axis=(1, 2), keepdims=True) & (batch.classes != UNKNOWN)
+        crops.note_false_alarms(batch, (outputs[..., 0] + 0.5) * clear)
+    return stacked(network.finished() | {"centre": centre, "whiten": whiten})
+
+
+def _slopes(outputs: Floats, subtypes: Ints, batch: Batch) -> Floats:
+    """Return the gradient of the loss: cross-entropy over all cells, and for each crop with a
+    lesion, 1 − Dice and the cross-entropy of its subtype. ``subtypes`` are 0 off lesions."""
+
+    def total(values: Floats) -> Floats:
+        return np.asarray(values.sum(axis=(1, 2), keepdims=True))
+
+    worth, truth = batch.worth.astype(np.float32), (subtypes > 0).astype(np.float32)
+    suspicion, sizes, slopes = expit(outputs[..., 0]), total(truth), np.zeros_like(outputs)
+    share = (sizes > 0) / np.float32(max(np.count_nonzero(sizes), 1))
+    both = total(worth * (suspicion + truth)) + 1
+    dice = (2 * total(worth * suspicion * truth) + 1) / both
+    by_dice = share / both * (dice - 2 * truth) * suspicion * (1 - suspicion)
+    slopes[..., 0] = worth * ((suspicion - truth) / max(worth.sum(), 1) + by_dice)
+    if outputs.shape[3] > 1:
+        at = np.nonzero(subtypes)
+        wrong = softmax(outputs[at][:, 1:].T.copy(), axis=0).T if len(at[0]) else outputs[at][:, 1:]
+        wrong[np.arange(len(wrong)), subtypes[at] - 1] -= 1
+        slopes[*at, 1:] = _NAMING * wrong * (share / sizes.clip(1))[at[0], 0]
+    return slopes
+
+
+@dataclass
+class _Shelf:
+    """Where a network is kept once some thread has fitted it."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    weights: Weights | None = None
+
+
+@lru_cache(64)
+def _shelf(_: bytes) -> _Shelf:
+    return _Shelf()
+
+
+def fit_unets(
+    lessons: Sequence[Sequence[Scene]],
+    suspicious: Mask,
+    upright: bool,
+    seed: int,
+    progress: Progress = SILENT,
+) -> list[Weights]:
+    """Fit a network to each set of scenes. It depends on nothing else, so one that another fold has
+    fitted is not fitted again: five folds need ten networks and not twenty."""
+    settings, done = repr((suspicious.tolist(), upright, seed)).encode(), [0.0] * len(lessons)
+
+    def fit(number: int, wait: bool) -> Weights | None:
+        def report(fraction: float, _: str) -> None:
+            done[number] = fraction
+            progress.report(sum(done) / len(done), "Training")
+
+        key = blake2b(settings + b"".join(scene.key for scene in lessons[number])).digest()
+        if (shelf := _shelf(key)).lock.acquire(blocking=wait):
+            try:
+                rng, own = np.random.default_rng(list(key)), Progress(report, stop=progress.stop)
+                shelf.weights = shelf.weights or fit_unet(
+                    lessons[number], suspicious, upright, rng, own
+                )
+            finally:
+                shelf.lock.release()
+        return shelf.weights
+
+    found = thread_map(lambda number: fit(number, wait=False), range(len(lessons)))
+    return [weights or fit(number, wait=True) or {} for number, weights in enumerate(found)]
