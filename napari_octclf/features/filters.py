@@ -47,7 +47,7 @@ class Filters(Extractor):
     title = "Filters at several scales"
     reads = ("image", "stack")
     gives = "pixels"
-    revision = 5
+    revision = 6
 
     def cells(self, picture: Picture, size: tuple[int, int]) -> Floats:
         """Return (row, column, channel): each cell's grey levels, and then its roughness."""
@@ -143,11 +143,14 @@ def _read_layers(stack: Bytes, layers: Ints, speckle: Ints, values: Floats) -> N
 
 
 def _shift(values: Floats, by: int, axis: int) -> Floats:
-    """Return the values ``by`` cells farther along an axis. Past the edge, the edge repeats."""
+    """Return the values ``by`` cells farther along an axis. Past the edge lies its mirror
+    image, since a repeated edge would tell how near the edge a cell is."""
     result = np.empty_like(values)
     source, target = (each.swapaxes(axis, 0)[:: 1 if by > 0 else -1] for each in (values, result))
     kept = max(len(source) - abs(by), 0)
-    target[:kept], target[kept:] = source[len(source) - kept :], source[-1]
+    past = (np.arange(kept, len(source)) + abs(by)) % (2 * len(source))
+    target[:kept] = source[len(source) - kept :]
+    target[kept:] = source[np.minimum(past, 2 * len(source) - 1 - past)]
     return result
 
 

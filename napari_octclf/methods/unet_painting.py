@@ -1,6 +1,7 @@
 """What a model's U-Nets say of a scan's cells, blended with what its pixel networks say."""
 
 import numpy as np
+from scipy import ndimage
 from scipy.special import expit, softmax
 
 from napari_octclf.classifiers.base import Weights
@@ -14,7 +15,7 @@ _PREFIX = "unet "
 # A picture is read in tiles, each with a margin as wide as the crops that the networks learnt from
 # reach. Past the picture's edge the margin mirrors it, as in training.
 _TILE, _MARGIN = 256, 2
-_FLOOR = 1e-4
+_FLOOR, _BLURRED_CELLS = 1e-4, 1.5
 
 
 def stacked(network: Weights) -> Weights:
@@ -60,7 +61,9 @@ def unet_scores(networks: list[Weights], cells: Array, progress: Progress = SILE
 def blended(probabilities: Floats, scores: Floats, suspicious: Mask) -> Floats:
     """Average the two verdicts' log-odds: first of disease, and then of the subtypes."""
     ill, well = (probabilities[side] + _FLOOR / side.sum() for side in (suspicious, ~suspicious))
-    suspicion = expit((np.log(ill.sum(axis=0) / well.sum(axis=0)) + scores[0]) / 2)
+    odds = (np.log(ill.sum(axis=0) / well.sum(axis=0)) + scores[0]) / 2
+    # Both verdicts are blurred, which swells small lesions and joins neighbours.
+    suspicion = expit(2 * odds - ndimage.gaussian_filter(odds, _BLURRED_CELLS, truncate=3))
     if len(scores) > 1:
         ill = softmax((np.log(ill) + scores[1:]) / 2, axis=0)
     result = np.empty_like(probabilities)
