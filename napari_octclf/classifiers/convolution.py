@@ -19,8 +19,7 @@ from napari_octclf.core.kernels import kernel, vector_kernel
 CELLS, LANES = 6, 16
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _tile(_: Any, a: Any, b: Any, out: Any, steps: Any) -> Any:
+def _write_tile(_: Any, a: Any, b: Any, out: Any, steps: Any) -> Any:
     """Set out[i, :LANES] to the sum over r and k of a[i, r, k] × b[r, k, :LANES], for i < CELLS.
 
     ``a``, ``b`` and ``out`` are addresses. ``steps`` holds the counts of r and k, then the strides
@@ -72,13 +71,17 @@ def _tile(_: Any, a: Any, b: Any, out: Any, steps: Any) -> Any:
         for i, total in enumerate(sums):
             build.store(total, at(values[2], vector, (number(i), out_i)), align=4)
 
-    return types.void(types.intp, types.intp, types.intp, types.UniTuple(types.intp, 8)), write
+    return types.void(types.intp, types.intp, types.intp, steps), write
+
+
+_tile: Any = intrinsic(_write_tile)
 
 
 @kernel
 def _place(maps: Floats, image: int, row: int, column: int, channel: int) -> int:
     _, rows, columns, channels = maps.shape
-    return maps.ctypes.data + 4 * (((image * rows + row) * columns + column) * channels + channel)
+    place = ((image * rows + row) * columns + column) * channels + channel
+    return int(maps.ctypes.data) + 4 * place
 
 
 @kernel
@@ -129,7 +132,7 @@ def _add(total: Floats, part: Floats) -> None:
 
 @kernel
 def _line(maps: Floats, image: int, row: int) -> Floats:
-    """Return a row's inside as one run. A loop along that vectorises, as one by channel does not."""
+    """Return a row's inside as one run. A loop along it vectorises, and one by channel not."""
     return np.asarray(maps[image, row, 1:-1].reshape(-1))
 
 
@@ -198,7 +201,9 @@ def shrink(maps: Floats, factor: float, out: Floats) -> None:
                         left = np.uint64(2 * column * channels + lane + n)
                         right = left + np.uint64(channels)
                         total = upper[left] + upper[right] + lower[left] + lower[right]
-                        written[np.uint64(column * channels + lane + n)] = total * np.float32(factor)
+                        written[np.uint64(column * channels + lane + n)] = total * np.float32(
+                            factor
+                        )
 
 
 @vector_kernel

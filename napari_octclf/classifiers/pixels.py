@@ -122,6 +122,13 @@ class PixelNetwork(Classifier):
         return features[:, weights["broad"][0]].astype(np.float32)
 
     @staticmethod
+    def widened(weights: Weights, groups: Ints) -> Weights:
+        """Return weights that share each class's probability evenly among a group of classes."""
+        last = {name: weights[name][..., groups] for name in ("layer 2", "bias 2")}
+        last["bias 2"] -= np.log(np.bincount(groups)[groups]).astype(np.float32)
+        return weights | last
+
+    @staticmethod
     def joined(networks: Sequence[Weights]) -> Weights:
         """Return the weights of several networks as one classifier's."""
         return {name: np.concatenate([each[name] for each in networks]) for name in networks[0]}

@@ -82,7 +82,10 @@ def read(weights: Weights, pictures: Floats) -> Floats:
         maps.activate(out, _along(out, gain), _along(out, shift), out)
         return out
 
-    stem, layers = int(weights["stem"]), [partial(layer, n) for n in range(4 * depth_of(weights) - 2)]
+    stem, layers = (
+        int(weights["stem"]),
+        [partial(layer, n) for n in range(4 * depth_of(weights) - 2)],
+    )
     last = _flow(layers, _packed(pictures, stem))
     return _unpacked(last @ weights["head"][:-1] + weights["head"][-1], stem)
 
@@ -109,7 +112,8 @@ class _Layer:
         self._momentum = np.zeros((side * side * ins, outs), np.float32)
         self._norm = _Adam(np.array([np.ones(outs), np.zeros(outs)]))
         self._running = np.zeros((3, outs))
-        self._raw = self._out = self._back = np.empty(0, np.float32)
+        self._raw: Floats = np.empty(0, np.float32)
+        self._out = self._back = self._raw
 
     def __call__(self, values: Floats) -> Floats:
         outs = self.kernel.shape[3]
@@ -122,7 +126,8 @@ class _Layer:
         variance = np.maximum(square - self._mean**2, 0) + 1e-5
         self._running += _MEMORY * ([self._mean, variance, np.ones(outs)] - self._running)
         self._scale = variance**-0.5
-        maps.activate(self._raw, *_along(values, self._affine(self._mean, variance)), self._out)
+        gain, shift = _along(values, self._affine(self._mean, variance))
+        maps.activate(self._raw, gain, shift, self._out)
         return self._out
 
     def _means(self, add: Callable[..., None], *values: Floats) -> Floats:
@@ -170,7 +175,12 @@ class Learner:
     """A network in training. Every batch has the same shape, and ``widths`` are multiples of 16."""
 
     def __init__(
-        self, channels: int, stem: int, widths: Sequence[int], outputs: int, rng: np.random.Generator
+        self,
+        channels: int,
+        stem: int,
+        widths: Sequence[int],
+        outputs: int,
+        rng: np.random.Generator,
     ) -> None:
         self._stem, self.layers = stem, list[_Layer]()
         for ins, outs in pairwise([channels * stem**2, *widths]):
@@ -185,7 +195,7 @@ class Learner:
         return _unpacked(self._last @ head[:-1] + head[-1], self._stem)
 
     def learn(self, slopes: Floats, rate: float) -> None:
-        """Take a step, given the loss's gradient at the last batch's outputs. ``rate`` is 0 to 1."""
+        """Take a step, given the loss's gradient at the last outputs. ``rate`` is 0 to 1."""
         flat = _packed(slopes, self._stem)
         flat = flat.reshape(-1, flat.shape[3])
         by_head = [*self._last.reshape(len(flat), -1).T @ flat, np.ones(len(flat), "f4") @ flat]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 import numpy as np
 
@@ -15,15 +14,13 @@ from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane
 from napari_octclf.evaluation.calling import CallRule, suspicion_of, two_sided
 from napari_octclf.evaluation.heldout import balanced_weights, deal
-from napari_octclf.evaluation.scoring import Trial, Truth, choose_rule
+from napari_octclf.evaluation.scoring import Trial, choose_rule
+from napari_octclf.methods.adapting import beside, by_side
 from napari_octclf.methods.familiarity import MOST_EXAMPLES, fit_familiar
-from napari_octclf.methods.feature_maps import FeatureMap
-from napari_octclf.methods.painting import Member, blend_sweeps, fit_powers, sweep
-from napari_octclf.methods.pipeline import Pipeline
+from napari_octclf.methods.painting import Inner, Member, blend_sweeps, fit_powers, sweep
 from napari_octclf.methods.pixel_fitting import pixel_set
-from napari_octclf.methods.sampling import Dataset
-from napari_octclf.methods.scenes import scenes_of
-from napari_octclf.methods.unet_fitting import fit_unets, teach_enough
+from napari_octclf.methods.sampling import Dataset, KnownScan
+from napari_octclf.methods.unet_teaching import unets_for
 from napari_octclf.optics.quality import AcquisitionRange
 
 INNER_FOLDS = 4
@@ -33,27 +30,6 @@ LEAST_CELLS = (4, 10, 25)
 _MOST_TRIALS = 120
 # Seen from above, a whole patch of cells must be unfamiliar, so each needs to be only a little so.
 _MARGIN = 1.1
-# A saved model that does not help at a new site still names the subtypes there.
-_LEAST_SAY = 0.02
-
-
-class KnownScan(Protocol):
-    """A training scan on which a rule can be tried."""
-
-    @property
-    def patient_id(self) -> int: ...
-
-    @property
-    def specimen_id(self) -> int: ...
-
-    @property
-    def healthy(self) -> bool: ...
-
-    def suits(self, pipeline: Pipeline) -> bool: ...
-
-    def feature_map(self, pipeline: Pipeline) -> FeatureMap: ...
-
-    def truth(self) -> Truth: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +49,6 @@ class Ensemble:
     acquisitions: AcquisitionRange = field(default_factory=AcquisitionRange)
     companions: tuple["Ensemble", ...] = ()
     stands_for: CallRule | None = None
-
-
-# The patients of one inner fold, and each method as it was fitted without them.
-Inner = list[tuple[Ints, list[Member]]]
 
 
 def fit_ensemble(
@@ -106,7 +78,7 @@ def fit_ensemble(
     fit = _fit_pixels if dataset.samples[0].pipeline.dense else _fit_windows
     if saved:
         taught, sides = by_side(dataset)
-        members, inner = _beside(
+        members, inner = beside(
             saved, taught, sides, *fit(taught, True, seed, progress.part(0, 0.8))
         )
     else:
@@ -141,60 +113,6 @@ def _with_companions(
     return replace(first, companions=tuple(replace(e, stands_for=first.rule) for e in others))
 
 
-def by_side(dataset: Dataset) -> tuple[Dataset, Ints]:
-    """Return what a few patients of a new site teach, and its class for each of the model's.
-
-    They seldom show every subtype, so the pixel method learns from them only what is suspicious.
-    """
-    if not (dataset.samples[0].pipeline.dense and two_sided(dataset.suspicious)):
-        return dataset, np.arange(dataset.n_classes)
-    sides = dataset.suspicious.astype(int)
-    return replace(dataset, labels=sides[dataset.labels], suspicious=np.array([False, True])), sides
-
-
-def _beside(
-    saved: Sequence[Member], taught: Dataset, sides: Ints, local: list[Member], inner: Inner
-) -> tuple[list[Member], Inner]:
-    """Blend saved members with new ones, as far as they help on patients whom neither has seen."""
-    dense = local[0].pipeline.dense
-
-    def joined(members: Sequence[Member]) -> list[Member]:
-        widened = [_widened(each, sides) if dense else each for each in members]
-        # Only the new patients say what is familiar at their site.
-        return widened + [replace(each, familiar={}) for each in saved]
-
-    def says(member: Member, tested: Dataset) -> Floats:
-        samples = next(s for s in tested.samples if s.pipeline.key == member.pipeline.key)
-        found = member.pipeline.method.classifier.predict(member.weights, samples.features)
-        return np.asarray(
-            (found if dense else samples.pool(found)) @ np.eye(taught.n_classes)[sides]
-        )
-
-    members, inner = joined(local), [(group, joined(own)) for group, own in inner]
-    powers: Floats = np.array([each.power / 2 for each in members])
-    parts = [(taught.of(np.isin(taught.patients, group)), own) for group, own in inner]
-    if taught.has_every_class(np.isin(taught.patients, [id_ for ids, _ in inner for id_ in ids])):
-        held_out = np.concatenate([[says(m, part) for m in own] for part, own in parts], axis=1)
-        patients, labels = np.hstack(
-            [
-                np.array([part.patients, part.labels])[:, part.samples[0].region if dense else ...]
-                for part, _ in parts
-            ]
-        )
-        weights = balanced_weights(patients, labels)
-        powers = fit_powers(held_out, labels, weights, len(np.unique(patients)))
-    # Pixel networks keep their own sharpness, or all tissue would reach the extent of an area.
-    powers = (powers / powers.sum() if dense else powers).clip(_LEAST_SAY)
-    return [replace(m, power=float(p)) for m, p in zip(members, powers, strict=True)], inner
-
-
-def _widened(member: Member, sides: Ints) -> Member:
-    """Share each side's probability evenly among its classes."""
-    last = {name: member.weights[name][..., sides] for name in ("layer 2", "bias 2")}
-    last["bias 2"] -= np.log(np.bincount(sides)[sides]).astype(np.float32)
-    return replace(member, weights=member.weights | last)
-
-
 def _inner_groups(dataset: Dataset, seed: int) -> list[Ints]:
     """Return the groups of patients without whom there is still enough to learn from."""
     groups = deal(dataset.patients, dataset.labels, INNER_FOLDS, np.random.default_rng(seed))
@@ -207,8 +125,8 @@ def _inner_groups(dataset: Dataset, seed: int) -> list[Ints]:
 def _fit_pixels(
     dataset: Dataset, _: bool, seed: int, progress: Progress
 ) -> tuple[list[Member], Inner]:
-    """Fit a network for each inner fold. Together they are the model, so none is fitted twice."""
-    pipeline, searched = dataset.samples[0].pipeline, 0.4 * ("somewhere" in dataset.strengths)
+    """Fit networks for each inner fold. Together they are the model, so none is fitted twice."""
+    pipeline, searched = dataset.samples[0].pipeline, 0.2 * ("somewhere" in dataset.strengths)
     classifier = pipeline.method.classifier
     pixels = pixel_set(dataset, seed, progress.part(0, searched))
     groups = _inner_groups(dataset, seed)
@@ -219,13 +137,10 @@ def _fit_pixels(
         training = replace(pixels, weights=pixels.weights * kept, seed=seed * INNER_FOLDS + number)
         return classifier.fit(training, progress.quiet())
 
-    networks = thread_map(fit, range(len(left_out)), progress.part(searched, 0.5), "Training")
-    scenes = scenes_of(dataset)
-    lessons = [[each for each in scenes if each.patient not in group] for group in left_out]
-    if all(teach_enough(each, dataset.suspicious) for each in lessons):
-        upright = pipeline.plane is Plane.BSCAN
-        unets = fit_unets(lessons, dataset.suspicious, upright, seed, progress.part(0.5, 1))
-        networks = [own | unet for own, unet in zip(networks, unets, strict=True)]
+    networks = thread_map(fit, range(len(left_out)), progress.part(searched, 0.35), "Training")
+    local = [Member(pipeline, pipeline.window, 1, weights, {}) for weights in networks]
+    unets = unets_for(dataset, left_out, local, seed, progress.part(0.35, 1))
+    networks = [own | unet for own, unet in zip(networks, unets, strict=True)]
     inner = [
         (group, [Member(pipeline, pipeline.window, 1, weights, {})])
         for group, weights in zip(groups if len(groups) > 1 else [], networks, strict=False)

@@ -27,7 +27,7 @@ from napari_octclf.methods.familiarity import (
 )
 from napari_octclf.methods.feature_maps import Band, FeatureMap
 from napari_octclf.methods.pipeline import Pipeline
-from napari_octclf.methods.unet_painting import blended, unet_scores, unets_of
+from napari_octclf.methods.unet_painting import Blend, blended, unet_scores, unets_of
 
 _FLOOR = 1e-6
 # Keeps the ranking of a method that shows no skill, while its probabilities stay near even.
@@ -128,6 +128,10 @@ class Member:
         return strangeness(self.familiar, vectors, pixels)
 
 
+# The patients of one inner fold, and each method as it was fitted without them.
+Inner = list[tuple[Ints, list[Member]]]
+
+
 @dataclass(frozen=True, eq=False)
 class Sweep:
     """A grid of verdicts that fills in as the sweep goes.
@@ -225,10 +229,10 @@ def _finish_cells(
 
     thread_map(even, [*votes[:_STRANGENESS], *votes[_UNFAMILIAR:]])
     if networks := unets_of(member.weights):
-        assert features.cells is not None
-        scores, weights = unet_scores(networks, features.cells, progress), votes[_WEIGHT]
+        scores, weights = unet_scores(networks, features, progress), votes[_WEIGHT]
         own = votes[:_STRANGENESS] / np.where(weights > 0, weights, 1)
-        votes[:_STRANGENESS] = blended(own, scores, suspicious) * weights
+        blend = Blend(*networks[0]["blend"].tolist())
+        votes[:_STRANGENESS] = blended(own, scores, suspicious, blend) * weights
 
 
 def _withhold_patches(votes: Floats) -> None:

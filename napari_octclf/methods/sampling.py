@@ -5,7 +5,7 @@ A label only chooses. No feature depends on an outline, so a region's size and s
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import shapely
@@ -16,6 +16,7 @@ from napari_octclf.core.arrays import Array, Floats, Ints, Mask
 from napari_octclf.core.geometry import pixel_box, rasterise
 from napari_octclf.core.scan import Plane, ScanKind
 from napari_octclf.evaluation.heldout import balanced_weights
+from napari_octclf.evaluation.scoring import Truth
 from napari_octclf.features.filters import filters
 from napari_octclf.methods.feature_maps import BSCANS_PER_WINDOW, Band, FeatureMap, cell_bands
 from napari_octclf.methods.pipeline import Pipeline
@@ -276,6 +277,25 @@ class Samples:
         """Return each label's mean of a value per example, by the pixels that count."""
         starts = np.flatnonzero(np.diff(self.region, prepend=-1))
         return np.asarray(np.add.reduceat(values.T * self.shares, starts, axis=-1).T)
+
+
+class KnownScan(Protocol):
+    """A training scan, which can be read whole."""
+
+    @property
+    def patient_id(self) -> int: ...
+
+    @property
+    def specimen_id(self) -> int: ...
+
+    @property
+    def healthy(self) -> bool: ...
+
+    def suits(self, pipeline: Pipeline) -> bool: ...
+
+    def feature_map(self, pipeline: Pipeline) -> FeatureMap: ...
+
+    def truth(self) -> Truth: ...
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,20 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
-from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
 from napari_octclf.core.arrays import Array, Floats, Ints, Mask
-from napari_octclf.core.parallel import blocks, thread_map
+from napari_octclf.core.parallel import blocks
 from napari_octclf.evaluation.calling import NEIGHBOURS
 from napari_octclf.features.filters import layer_depths_mm
-from napari_octclf.methods.sampling import Dataset, Label, cell_owners
 
 UNKNOWN = -1
-# All scenes together hold about so many values. A scan with more than its share is cut into tiles.
-_MOST_VALUES, _TILE = 200_000_000, 128
+# A scan that is too large to keep is cut into tiles of this many cells across.
+_TILE = 128
 # A lesion is drawn as often as this power of its size, and a speck of few cells less than that.
 _SIZE_POWER, _SPECK = 0.1, 15
 # A lesion's cells count as this power of how much smaller it is than a typical one, within bounds.
@@ -57,24 +55,6 @@ class Scene:
         chosen = [box for box in known if ill[self.classes[box]].any()][: count // 2]
         chosen += [box for box in known if box not in chosen][: count - len(chosen)]
         return [Scene(self.patient, self.cells[b].copy(), self.classes[b].copy()) for b in chosen]
-
-
-def scenes_of(dataset: Dataset) -> list[Scene]:
-    """Return what a dataset's labels say of their scans' cells, within a bound on memory."""
-    pipeline, scans = dataset.samples[0].pipeline, list(dict.fromkeys(dataset.scans))
-    most = _MOST_VALUES // dataset.samples[0].channels >> (len(scans) - 1).bit_length()
-
-    def scenes(scan: Any) -> list[Scene]:
-        features, labels = scan.feature_map(pipeline), dataset.drawn[dataset.scans == scan]
-        said = [UNKNOWN if _vague(each) else each.label for each in labels]
-        classes = np.array([*said, UNKNOWN], np.int16)[cell_owners(features, labels)]
-        return Scene(scan.patient_id, features.cells, classes).within(most, dataset.suspicious)
-
-    return [scene for own in thread_map(scenes, scans) for scene in own]
-
-
-def _vague(label: Label) -> bool:
-    return label.strength == "unlabelled" or (label.suspicious and label.strength == "somewhere")
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +125,9 @@ class Crops:
         scene, rng = self._scenes[number], self._rng
         rows, columns = scene.classes.shape
         steps = np.arange(side) - side * (0.5 + rng.uniform(-_OFF_CENTRE, _OFF_CENTRE, (2, 1)))
-        down, across = steps * np.where(rng.random((2, 1)) < [[0.5 * (not self._upright)], [0.5]], -1, 1)
+        down, across = steps * np.where(
+            rng.random((2, 1)) < [[0.5 * (not self._upright)], [0.5]], -1, 1
+        )
         down = down[:, None]
         if self._depths_mm is None:
             tall, wide = np.exp(rng.normal(0, _STRETCH, 2))

@@ -31,21 +31,24 @@ class _Design:
 
 
 _VOLUME, _PICTURE = _Design(1, (16, 32, 32), 24, 18), _Design(2, (16, 32, 48), 48, 12)
-# A U-Net gets a step for every so many labelled cells, within bounds. It needs at least so many.
-_CELLS_PER_STEP, _STEPS, _LEAST_CELLS = 1300, (200, 800), 120_000
+# A U-Net gets a step for every so many labelled cells, within bounds.
+_CELLS_PER_STEP, _STEPS = 1300, (200, 800)
+_LEAST_CELLS, _LEAST_PATIENTS = 100_000, 2
 # What naming a lesion counts for, beside finding it and outlining it.
 _NAMING = 0.3
 
 
 def _labelled_cells(scenes: Sequence[Scene]) -> int:
-    return sum(np.count_nonzero(scene.classes != UNKNOWN) for scene in scenes)
+    return sum(int(np.count_nonzero(scene.classes != UNKNOWN)) for scene in scenes)
 
 
 def teach_enough(scenes: Sequence[Scene], suspicious: Mask) -> bool:
     """Whether there is enough labelled tissue for a U-Net, both with disease and without."""
-    shown = {k for scene in scenes for k in np.flatnonzero(np.bincount(scene.classes.ravel() + 1))}
-    sides = {suspicious[k - 1] for k in shown if k}
-    return len(sides) == 2 and _labelled_cells(scenes) >= _LEAST_CELLS
+    ill, well = (
+        {scene.patient for scene in scenes if np.append(side, False)[scene.classes].any()}
+        for side in (suspicious, ~suspicious)
+    )
+    return min(len(ill), len(well)) >= _LEAST_PATIENTS and _labelled_cells(scenes) >= _LEAST_CELLS
 
 
 def fit_unet(
@@ -54,16 +57,17 @@ def fit_unet(
     upright: bool,
     rng: np.random.Generator,
     progress: Progress = SILENT,
+    steps: int = 0,
 ) -> Weights:
     """Return a network whose first output is the log-odds of disease. Where several classes are
     suspicious, an output for each follows."""
-    channels, kinds = scenes[0].cells.shape[2], np.count_nonzero(suspicious)
+    channels, kinds = scenes[0].cells.shape[2], int(suspicious.sum())
     design = _PICTURE if layer_depths_mm(channels) is None else _VOLUME
     crops = Crops(scenes, suspicious, upright, rng)
     centre, whiten = whitening(crops.batch(300, 6).cells.reshape(-1, channels))
     network = Learner(channels, design.stem, design.widths, 1 + kinds * (kinds > 1), rng)
     subtypes = np.append(np.where(suspicious, np.cumsum(suspicious), 0), 0)
-    steps = int(np.clip(_labelled_cells(scenes) / _CELLS_PER_STEP, *_STEPS))
+    steps = steps or int(np.clip(_labelled_cells(scenes) / _CELLS_PER_STEP, *_STEPS))
     for step, _ in progress.steps(range(steps)):
         batch = crops.batch(design.crops, design.side)
         outputs, lesions = network(batch.cells @ whiten - centre @ whiten), subtypes[batch.classes]
@@ -83,7 +87,7 @@ def _slopes(outputs: Floats, subtypes: Ints, batch: Batch) -> Floats:
 
     worth, truth = batch.worth.astype(np.float32), (subtypes > 0).astype(np.float32)
     suspicion, sizes, slopes = expit(outputs[..., 0]), total(truth), np.zeros_like(outputs)
-    share = (sizes > 0) / np.float32(max(np.count_nonzero(sizes), 1))
+    share = (sizes > 0) / np.float32(np.count_nonzero(sizes) or 1)
     both = total(worth * (suspicion + truth)) + 1
     dice = (2 * total(worth * suspicion * truth) + 1) / both
     by_dice = share / both * (dice - 2 * truth) * suspicion * (1 - suspicion)
@@ -92,7 +96,7 @@ def _slopes(outputs: Floats, subtypes: Ints, batch: Batch) -> Floats:
         at = np.nonzero(subtypes)
         wrong = softmax(outputs[at][:, 1:].T.copy(), axis=0).T if len(at[0]) else outputs[at][:, 1:]
         wrong[np.arange(len(wrong)), subtypes[at] - 1] -= 1
-        slopes[*at, 1:] = _NAMING * wrong * (share / sizes.clip(1))[at[0], 0]
+        slopes[..., 1:][at] = _NAMING * wrong * (share / sizes.clip(1))[at[0], 0]
     return slopes
 
 
@@ -115,10 +119,14 @@ def fit_unets(
     upright: bool,
     seed: int,
     progress: Progress = SILENT,
+    steps: int = 0,
 ) -> list[Weights]:
     """Fit a network to each set of scenes. It depends on nothing else, so one that another fold has
     fitted is not fitted again: five folds need ten networks and not twenty."""
-    settings, done = repr((suspicious.tolist(), upright, seed)).encode(), [0.0] * len(lessons)
+    settings, done = (
+        repr((suspicious.tolist(), upright, seed, steps)).encode(),
+        [0.0] * len(lessons),
+    )
 
     def fit(number: int, wait: bool) -> Weights | None:
         def report(fraction: float, _: str) -> None:
@@ -130,7 +138,7 @@ def fit_unets(
             try:
                 rng, own = np.random.default_rng(list(key)), Progress(report, stop=progress.stop)
                 shelf.weights = shelf.weights or fit_unet(
-                    lessons[number], suspicious, upright, rng, own
+                    lessons[number], suspicious, upright, rng, own, steps
                 )
             finally:
                 shelf.lock.release()

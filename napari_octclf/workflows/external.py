@@ -15,7 +15,8 @@ from napari_octclf.evaluation.heldout import RegionScore, ScanScore
 from napari_octclf.evaluation.intervals import patients_for_margin
 from napari_octclf.evaluation.wording import count
 from napari_octclf.importing.patients import require_distinct
-from napari_octclf.methods.fitting import by_side, fit_ensemble
+from napari_octclf.methods.adapting import by_side
+from napari_octclf.methods.fitting import fit_ensemble
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.model import Model, scan_token, software_versions
 from napari_octclf.study.database import LOCKED_KIND, ResultEntry, now

@@ -29,8 +29,9 @@ from napari_octclf.evaluation.heldout import (
 from napari_octclf.evaluation.intervals import Estimate, Statistic, difference
 from napari_octclf.evaluation.scoring import score_scan
 from napari_octclf.evaluation.wording import signed
+from napari_octclf.methods.adapting import by_side
 from napari_octclf.methods.feature_maps import FeatureMap
-from napari_octclf.methods.fitting import Ensemble, by_side, fit_ensemble
+from napari_octclf.methods.fitting import Ensemble, fit_ensemble
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.model import software_versions
 from napari_octclf.methods.painting import Member

@@ -8,7 +8,9 @@ from napari_octclf.classifiers.convolution import convolve
 from napari_octclf.classifiers.unet import Learner, read
 
 
-@pytest.mark.parametrize(("side", "ins", "outs", "columns"), [(3, 2, 16, 6), (3, 13, 32, 17), (1, 32, 16, 7)])
+@pytest.mark.parametrize(
+    ("side", "ins", "outs", "columns"), [(3, 2, 16, 6), (3, 13, 32, 17), (1, 32, 16, 7)]
+)
 def test_a_convolution_is_scipys(side, ins, outs, columns):
     rng = np.random.default_rng(side * ins)
     inside = rng.standard_normal((2, 5, columns, ins), np.float32)
@@ -28,7 +30,9 @@ def test_outputs_and_gradients_are_pytorchs(stem):
     pictures = rng.standard_normal((2, 24 * stem, 28 * stem, 3), np.float32)
     slopes = rng.standard_normal((*pictures.shape[:3], 2), np.float32)
     found = network(pictures)
-    kernels = [torch.tensor(each.kernel, dtype=float, requires_grad=True) for each in network.layers]
+    kernels = [
+        torch.tensor(each.kernel, dtype=float, requires_grad=True) for each in network.layers
+    ]
     norms = [torch.eye(2, 1, dtype=float).repeat(1, k.shape[3]).requires_grad_() for k in kernels]
 
     def layer(n, values):

@@ -10,6 +10,7 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.methods.model import load_model, save_model
 from napari_octclf.methods.prediction import NO_CALL, predict
 from napari_octclf.methods.presets import AUTO, recipe_named
+from napari_octclf.methods.unet_painting import unets_of
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.areas import adopt_area, rank_areas
 from napari_octclf.workflows.live import LiveLearner, doubt
@@ -18,7 +19,7 @@ from napari_octclf.workflows.predict import predict_scan, predict_study
 from napari_octclf.workflows.train import train
 from napari_octclf.workflows.validate import validate
 from tests.blocks import DESCRIBED, block, draw, fill_blocks, inside, measure, names, opened
-from tests.textures import add_images, small, texture
+from tests.textures import add_images, prepared, small, texture
 
 
 @pytest.fixture(scope="module")
@@ -165,3 +166,35 @@ def test_live_learning_paints_from_strokes_and_suggests_an_unlabelled_scan(study
     rims = inside([disc.exterior.buffer(2) for disc in discs], (96, 96))
     assert doubt(painted)[rims].mean() > 3 * doubt(painted)[~rims].mean()
     assert learner.next_to_label(live, study.state) == new
+
+
+def rings(seed, count):
+    """A picture of bright rings. The lesions are those with a gap: as bright, and of one size."""
+    rng, (y, x) = np.random.default_rng(seed), np.mgrid[:256, :256]
+    picture, discs = rng.normal(90, 8, y.shape), []
+    for number, place in enumerate(rng.permutation(25)):
+        middle = 48 * np.array(divmod(place, 5)) + 32 + rng.uniform(-4, 4, 2)
+        away = (x - middle[0] + 1j * (y - middle[1])) * np.exp(1j * rng.uniform(0, 7))
+        gap = (np.abs(np.angle(away)) < 0.5) & (number < count)
+        picture[(np.abs(np.abs(away) - 11) < 2) & ~gap] += 70
+        discs += [shapely.Point(middle).buffer(15)] * (number < count)
+    return picture.clip(0, 255).astype(np.uint8), discs
+
+
+def test_a_well_outlined_study_gets_unets_that_outline_by_shape(study, tmp_path):
+    for number in range(10):
+        picture, discs = rings(number, 5 * (number < 7))
+        (scan_id,) = add_images(study, [(f"P{number}", None, picture)])
+        draw(study, scan_id, "Healthy", shapely.box(1, 1, 254, 254))
+        for disc in discs:
+            draw(study, scan_id, "Tumour", disc)
+    save_model(train(study, AUTO), tmp_path / "model.octclf")
+    model = load_model(tmp_path / "model.octclf")
+    assert len(unets_of(model.ensemble.members[0].weights)) == 4
+    picture, discs = rings(99, 6)
+    called, truth = names(predict(model, prepared(picture))) == "Tumour", inside(discs, (256, 256))
+    assert 2 * (called & truth).sum() / (called.sum() + truth.sum()) > 0.88
+    # Read in tiles, and from another corner, it is the same picture.
+    wide = names(predict(model, prepared(np.tile(picture, (1, 3))[3:, 21:]))) == "Tumour"
+    assert (wide == np.tile(called, (1, 3))[3:, 21:]).mean() > 0.98
+    assert "Tumour" not in names(predict(model, prepared(rings(98, 0)[0])))
