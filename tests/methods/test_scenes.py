@@ -33,7 +33,9 @@ def test_a_large_scan_is_cut_down_and_keeps_its_lesion():
 def test_a_network_is_shared_only_between_the_very_same_scenes():
     def kernels(*lessons, seed=0):
         scenes = [[scene(patient) for patient in each] for each in lessons]
-        return [each["unet kernel 0"] for each in fit_unets(scenes, SUSPICIOUS, True, seed, steps=2)]
+        return [
+            each["unet kernel 0"] for each in fit_unets(scenes, SUSPICIOUS, True, seed, steps=2)
+        ]
 
     (first, other), (again,) = kernels([1, 2], [1, 3]), kernels([1, 2])
     assert again is first
