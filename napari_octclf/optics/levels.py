@@ -112,6 +112,8 @@ def find_air(values: Array) -> tuple[Floats, Mask]:
     for _ in range(3):
         air = above & (np.abs(means - floor) <= reach)
         floor = _quantiles(means, air, 0.5)
+    # Part padding and part tissue may average to the noise.
+    air &= spread < 2.5 * _quantiles(spread, air, 0.5)
     peaks = lasting.max(axis=2, keepdims=True)
     darkest, brightest = _quantiles(means, noisy, 0.02), _quantiles(peaks, peaks > -np.inf, 0.9)
     air &= (floor - darkest < 0.35 * (brightest - darkest)) & (brightest - floor > 1.5 * reach)

@@ -174,6 +174,8 @@ _RISEN_LINEAR = 0.15
 # never looked for more than this below the tissue's level.
 _EDGE_DB = 8.0
 _FADE_DB = 2.0
+# In boxes of averaged A-lines.
+_WIDEST_CYST = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -283,10 +285,11 @@ def _trace(
         there = runs_from(lines[strays][None], typical[strays][None].astype(np.int32), 16)
         strays[strays] = np.median(there[0], axis=1) > contrast.floor + 0.2 * contrast.span
     depth = np.where(strays, typical.clip(0, lines.shape[2] - 1), depth).astype(np.int32)
+    roofs = np.zeros(depth.shape) if literal else _onto_roofs(lines, depth, contrast)
     around = np.concatenate([runs_from(lines[rows], depth[rows] - 64, 164) for rows in parts])
     above, below = around[..., 52:63], around[..., 64:]
     thick = without_lines(around[..., 62:], THIN + 2)
-    body = thick[..., :16].max(axis=2).astype(np.float32)
+    body = np.maximum(thick[..., :16].max(axis=2), roofs).astype(np.float32)
     within = np.arange(60) >= 64 - depth[..., None]
     overhead = without_lines(around[..., :60] * within, 2 * THIN + 1).max(axis=2)
     bright = np.where(body > contrast.floor + 0.2 * contrast.span, depth, np.nan)
@@ -294,10 +297,38 @@ def _trace(
         depth,
         above=above.min(axis=2).astype(np.float32),
         body=body,
-        deep=thick.max(axis=2).astype(np.float32),
+        deep=np.maximum(thick.max(axis=2), roofs).astype(np.float32),
         peak=below[..., :_BAND].max(axis=2).astype(np.float32),
         doubtful=_cut_off(bright) | (overhead - contrast.floor > 0.5 * (body - contrast.floor)),
     )
+
+
+def _onto_roofs(lines: Bytes, depth: Ints, contrast: Contrast) -> Floats:
+    """Lift the path out of cysts, whose thin roof it took for glass. Returns each roof's level.
+
+    A cyst is a pit between two sheer walls. A gap under glass opens gradually.
+    """
+    roofs, wall = np.zeros(depth.shape, np.float32), 3 * _BAND
+    falls = depth[:, 3:] - depth[:, :-3]
+    for y, left in np.argwhere(falls > wall).tolist():
+        rises = np.flatnonzero(falls[y, left : left + _WIDEST_CYST] < -wall)
+        if roofs[y, left + 1] or not rises.size:
+            continue
+        right = left + rises[rises == rises[0] + np.arange(len(rises))][-1] + 3
+        pit, size = np.s_[y, left:right], right - left
+        tops = np.linspace(depth[y, left], depth[y, right], size).astype(np.int32) - wall - _BAND
+        band = runs_from(lines[pit][None], tops[None], 2 * wall).astype(np.float32)
+        brightness = np.clip((band - contrast.floor) / contrast.span, 0, 0.5)
+        # The first bright line from above, and not the wall beneath it.
+        scores = brightness - 0.1 * np.cumsum(np.maximum(brightness - 0.15, 0), axis=2)
+        path = best_paths(scores, 0.02)[0]
+        levels = band[0, np.arange(size), path]
+        if np.quantile(levels, 0.2) > contrast.floor + 0.25 * contrast.span:
+            depth[pit], roofs[pit] = (
+                (tops + path - 1).clip(0, lines.shape[2] - 1),
+                np.median(levels),
+            )
+    return roofs
 
 
 def _from_nearest(found: Mask, *maps: Array) -> list[Array]:

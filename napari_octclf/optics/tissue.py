@@ -12,7 +12,7 @@ from napari_octclf.core.arrays import Array, Bytes, Floats, Ints, Mask
 from napari_octclf.core.geometry import BrushStroke, pixel_box, rasterise
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane, ScanKind, plane_pixel_um
-from napari_octclf.optics.edges import THICK, Contrast, measure_contrast
+from napari_octclf.optics.edges import THICK, Contrast, measure_contrast, without_saturated
 from napari_octclf.optics.volume import ALL, CodedVolume, binned, layer_means
 
 _DISC_UM = 100.0
@@ -176,10 +176,11 @@ def find_tissue(
     if scan.kind is ScanKind.ENFACE:
         image = levels.grey.to_bytes(volume.read(ALL)[..., 0])
         return bright_tissue(image, np.ones(image.shape, bool), radius, levels.db is not None)
-    contrast = measure_contrast(binned(volume.sample, 1, 8), volume)
+    sample = volume.sample if volume.literal else without_saturated(volume.sample)
+    contrast = measure_contrast(binned(sample, 1, 8), volume)
     inside = not np.any(surface)
     if scan.kind is ScanKind.BSCAN:
-        image = volume.sample[0].T
+        image = sample[0].T
         return np.ones(image.shape, bool) if inside else bscan_tissue(image, surface[0], contrast)
     depth = scan.shape[2] if inside else depth
 

@@ -79,6 +79,14 @@ def test_the_surface_dips_into_a_small_gap_beneath_a_coverslip():
     assert share_right(found(signal)[:, 76:84], truth[:, 76:84], 2) > 0.9
 
 
+@pytest.mark.parametrize("roofed", [True, False])
+def test_a_cysts_thin_roof_is_the_surface_and_an_open_pit_is_followed(roofed):
+    level, cyst = tilted(1, 240, top=60), np.abs(np.arange(240) - 120) < 36
+    floor, below = level + 70 * cyst, np.arange(DEPTH) - level[..., None]
+    signal = mean_signal(floor, DEPTH, 3) + 2e3 * roofed * ((below >= 0) & (below < 4))
+    assert share_right(found(signal), level if roofed else floor, 2) > 0.93
+
+
 def test_a_flank_that_moves_sideways_between_bscans_is_kept_to():
     moves = np.tile([0, 7, 3, 8], 3)[:, None]
     truth = 30 + 2.0 * (np.arange(160) + moves - 70).clip(0)

@@ -88,6 +88,16 @@ def test_a_bscans_mask_holds_the_band_with_its_edge_and_its_dark_layers():
     assert not mask[(below[0] < -8) | (below[0] > 92)].any()
 
 
+@pytest.mark.parametrize("name", ["P01/01.jpg", "P51/01.jpg"])
+def test_padding_and_a_stripe_leave_a_real_bscans_mask(reference_data, name):
+    scan = read_scan(reference_data / "oct-fluid" / name, ScanDescription(axes="zx"))
+    values = np.pad(scan.data, ((0, 0), (60, 60), (80, 80)))
+    values[:, 360:390, :] = 255
+    plain, changed = (PreparedScan(Scan(each)).image_tissue() for each in (scan.data, values))
+    moved = np.delete(plain != changed[80:-80, 60:-60], np.s_[300:330], axis=1)
+    assert moved.sum() < 0.02 * plain.sum()
+
+
 def test_later_brush_strokes_cover_earlier_ones():
     strokes = (
         BrushStroke(points=((10, 40), (70, 40)), radius=5.5, tissue=False),
