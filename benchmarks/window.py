@@ -161,8 +161,7 @@ def learning(workspace, pulse):
     """Use the real buttons, so that showing each result is timed with its job."""
     session, presets = workspace.session, workspace.findChild(TrainStep).settings.method.presets
     pulse.during(workspace, "entering Train", lambda: session.step.set("Train"))
-    for what, text in (("validating", "Validate"), ("training", "Train")):
-        pulse.during(workspace, what, partial(press, workspace, text))
+    pulse.during(workspace, "training", partial(press, workspace, "Train"))
     pulse.during(workspace, "entering Predict", lambda: session.step.set("Predict"))
     paint = partial(press, workspace, "Predict on this scan")
     pulse.during(workspace, "painting a full-size volume", paint)
@@ -170,6 +169,8 @@ def learning(workspace, pulse):
     session.step.set("Train")
     presets.setCurrentText("ctsw")
     presets.activated.emit(presets.currentIndex())
+    # The default would only train again for each fold, and take minutes.
+    pulse.during(workspace, "validating ctsw", partial(press, workspace, "Validate"))
     press(workspace, "Features")
     rest(workspace)
     pulse.during(workspace, "extracting features", partial(press, workspace, "Extract features"))
