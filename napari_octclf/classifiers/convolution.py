@@ -80,7 +80,7 @@ _tile: Any = intrinsic(_write_tile)
 @kernel
 def _place(maps: Floats, image: int, row: int, column: int, channel: int) -> int:
     _, rows, columns, channels = maps.shape
-    place = ((image * rows + row) * columns + column) * channels + channel
+    place: int = ((image * rows + row) * columns + column) * channels + channel
     return int(maps.ctypes.data) + 4 * place
 
 

@@ -20,6 +20,8 @@ _PICTURE_CHANGES, _VOLUME_CHANGES = (0.25, 6.0), (0.05, 12.0)
 _NOISE = 0.2
 # A background pixel that is called right is still drawn this often, against one called wrong.
 _EASY = 0.03
+# The learning rate times the rounds: a short fit takes longer steps.
+_RATES = 0.024
 _BLOCK = 1024
 
 
@@ -68,7 +70,7 @@ class PixelNetwork(Classifier):
             _HIDDEN,
             alpha=0.01,
             batch_size=min(count // 32, 256),
-            learning_rate_init=0.003,
+            learning_rate_init=_RATES / self.rounds,
             shuffle=False,
             random_state=training.seed,
         )

@@ -104,8 +104,8 @@ class LiveLearner:
         rule = CallRule()
         if two_sided(dataset.suspicious):
             rule = CallRule(
-                threshold=0.8,
-                extent=0.3,
+                threshold=0.65,
+                extent=0.2,
                 least_pixels=LEAST_CELLS[1] * int(np.prod(pipeline.window)),
             )
         member = Member(pipeline, pipeline.window, 1, weights, {})
