@@ -64,8 +64,8 @@ def doubt(prediction: Prediction) -> Floats:
 class LiveLearner:
     """Keeps each scan's examples, and the features of the scan on show, from stroke to stroke."""
 
-    def __init__(self, study: Study, network: PixelNetwork = _QUICK) -> None:
-        self._study, self._network = study, network
+    def __init__(self, study: Study) -> None:
+        self._study = study
         self._examples: dict[str, Array] = {}
         self._shown: tuple[str, FeatureMap] | None = None
 
@@ -100,7 +100,7 @@ class LiveLearner:
             if len({row.label for row in cohort.rows if row.region.id}) < 2:
                 raise too_few
             dataset = cohort.dataset()
-            weights = self._network.fit(pixel_set(dataset, seed=0), progress.part(0.7, 1))
+            weights = _QUICK.fit(pixel_set(dataset, seed=0), progress.part(0.7, 1))
         rule = CallRule()
         if two_sided(dataset.suspicious):
             rule = CallRule(

@@ -9,7 +9,6 @@ import numpy as np
 from PIL import ImageColor
 from qtpy.QtCore import QObject
 
-from napari_octclf.classifiers.pixels import PixelNetwork
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.evaluation.calling import two_sided
@@ -27,8 +26,6 @@ from napari_octclf.workflows.live import LiveLearner
 
 FIRST_LOOK = "first look"
 _SCANS_PER_CLASS = 2
-# It is fitted once and not after each stroke, so it may take twice as long.
-_NETWORK = PixelNetwork(rounds=8, pixels=12_000)
 _COLOUR = "#ff3b00"
 
 
@@ -81,7 +78,7 @@ class FirstLook(QObject):
         def work(progress: Progress) -> Preview | None:
             # What is wrong with the labels is for the training to say.
             with suppress(OctclfError):
-                learner, few = LiveLearner(study, _NETWORK), few_labelled(state, scan)
+                learner, few = LiveLearner(study), few_labelled(state, scan)
                 return make_preview(learner, None, few, scan, prepared, progress)
             return None
 
