@@ -1,6 +1,7 @@
 """Commands that open the window, and that make simulated studies."""
 
 import gc
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -73,7 +74,9 @@ def _open_while_making(folder: Path, make: Callable[[Progress], Path], options: 
     with write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-m", "napari_octclf", "demo", "--no-window", f"--out={folder}"]
-    with subprocess.Popen([*command, *options]) as making:
+    # Idle BLAS threads spin, on the core that the window needs.
+    settings = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    with subprocess.Popen([*command, *options], env=settings) as making:
 
         def made(progress: Progress) -> Path:
             while making.poll() is None:
