@@ -189,12 +189,13 @@ def test_moved_files_are_relinked_by_content_and_changed_ones_noticed(study, add
     Image.fromarray(noise(77)).save(moved / "b.png")
     with pytest.raises(SourceError, match="moved"):
         ScanHandle.of(study, study.state.scans[1]).open()
-    assert [item.name for item in relink(study, tmp_path / "archive").lost] == ["b.png"]
+    # Windows finds the file under the manifest's own spelling, which then names the scan.
+    assert [item.name.lower() for item in relink(study, tmp_path / "archive").lost] == ["b.png"]
     opened = ScanHandle.of(study, study.state.scans[1]).open()
     np.testing.assert_array_equal(opened.scan.data[0].T, noise(0))
     (moved / "v.npy").touch()
     Image.fromarray(noise(78)).save(moved / "é.png")
-    assert [item.name for item in lost_files(study)] == ["b.png", "é.png"]
+    assert [item.name.lower() for item in lost_files(study)] == ["b.png", "é.png"]
     with pytest.raises(SourceError, match="changed"):
         ScanHandle.of(study, study.state.scans[3]).open()
 
