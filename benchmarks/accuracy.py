@@ -1,9 +1,10 @@
 """Held-out accuracy of presets, with default settings, on the reference and simulated cohorts.
 
-Run with ``python -m benchmarks.accuracy [METHOD ...] [--on COHORT ...]``. With no method, it runs
-every preset that has a plain version or a target. On the reference files, a preset is followed by
-its plain version from library calls, on the same folds. ``oct-fluid`` is read with one label for
-each picture: whether any fluid is outlined.
+Run with ``python -m benchmarks.accuracy [METHOD ...] [--on COHORT ...]``. On the reference files, a
+preset is followed by its plain version from library calls, on the same folds. ``oct-fluid`` is read
+with one label for each picture: whether any fluid is outlined. The "methods" ``alignment`` and
+``attenuation`` set ours beside SimpleITK and a plain line. With no method, every peer runs, and
+every preset that has a target.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from benchmarks import plain_features
+from benchmarks import alignment, plain_features, scattering
 from benchmarks.measure import reference_data, show
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import SILENT
@@ -106,6 +107,10 @@ PLAIN = {
     "embedding": ("ResNet-18, logistic regression", resnet, LOGISTIC),
     "auto": None,
 }
+PEERS = {
+    "alignment": lambda scratch: alignment.cores(reference_data() / "shg-he-pairs", scratch),
+    "attenuation": lambda _: scattering.other_models(),
+}
 
 
 def mean_auc(labels, scores):
@@ -175,11 +180,14 @@ def main():
     asked = parser.parse_args()
     if asked.no_weights:
         presets.weights_present = lambda _: False
-    runs = [(method, cohort) for method in asked.methods or PLAIN for cohort in asked.on]
+    methods = asked.methods or [*PLAIN, *PEERS]
+    runs = [(method, cohort) for method in methods if method not in PEERS for cohort in asked.on]
     runs += [run for run in TARGETS if run[1] in SIMULATED and not asked.methods]
     with tempfile.TemporaryDirectory() as scratch:
         for method, cohort in runs:
             measure(method, cohort, asked.keep or Path(scratch), asked.seed)
+        for name in filter(PEERS.get, methods):
+            PEERS[name](Path(scratch))
 
 
 if __name__ == "__main__":

@@ -99,9 +99,9 @@ def simple_itk(scan, slide, any_pose):
             start = sitk.AffineTransform(matrix.ravel().tolist(), shift.tolist(), centre.tolist())
             starts.append((metric, start))
     best = [start for _, start in sorted(starts, key=lambda pair: pair[0])[:3]]
-    return mapping(
-        min(best, key=lambda each: mutual_information(fixed, moving, each, [4, 2], [4, 2]))
-    )
+    fit = min(best, key=lambda each: mutual_information(fixed, moving, each, [4, 2], [4, 2]))
+    mutual_information(fixed, moving, fit, [4, 2, 1], [4, 2, 1], fine=True)
+    return mapping(fit)
 
 
 def mapping(fit):
