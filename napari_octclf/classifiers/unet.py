@@ -110,7 +110,7 @@ class _Layer:
         self.kernel = rng.standard_normal((side, side, ins, outs), np.float32)
         self.kernel *= outs**0.5 / np.linalg.norm(self.kernel)
         self._momentum = np.zeros((side * side * ins, outs), np.float32)
-        self._norm = _Adam(np.array([np.ones(outs), np.zeros(outs)]))
+        self.norm = _Adam(np.array([np.ones(outs), np.zeros(outs)]))
         self._running = np.zeros((3, outs))
         self._raw: Floats = np.empty(0, np.float32)
         self._out = self._back = self._raw
@@ -136,7 +136,7 @@ class _Layer:
         return np.asarray(totals.reshape(2, -1, outs).mean(axis=1) / (images * (rows - 2)))
 
     def _affine(self, mean: Floats, variance: Floats) -> Floats:
-        gain, shift = self._norm.values
+        gain, shift = self.norm.values
         factor = gain / np.sqrt(variance)
         return np.array([factor, shift - mean * factor], np.float32)
 
@@ -147,7 +147,7 @@ class _Layer:
         """Note the gradients that follow from its output's, and return its input's."""
         plain, weighted = self._means(maps.gate, slopes, self._out, self._raw)
         by_gain = (weighted - self._mean * plain) * self._scale
-        factor = self._norm.values[0] * self._scale
+        factor = self.norm.values[0] * self._scale
         other = -factor * self._scale * by_gain
         factors = np.array([factor, other, -factor * plain - other * self._mean])
         maps.mix(slopes, self._raw, _along(slopes, factors))
@@ -158,7 +158,7 @@ class _Layer:
         return self._back
 
     def follow(self, rate: float) -> None:
-        self._norm.follow(self.norm_slopes, rate)
+        self.norm.follow(self.norm_slopes, rate)
         slopes = self.kernel_slopes.reshape(self._momentum.shape)
         self._momentum *= _MUON_MOMENTUM
         self._momentum += slopes
@@ -213,10 +213,22 @@ class Learner:
         for layer in self.layers:
             layer.follow(rate)
 
+    def resume(self, weights: Weights) -> None:
+        """Start from a finished network of the same widths. Only its first output is kept."""
+        for number, layer in enumerate(self.layers):
+            layer.kernel[:] = weights[f"kernel {number}"]
+            layer.norm.values[:] = weights[f"gains {number}"]
+        own, theirs = (
+            each.reshape(len(each), self._stem**2, -1)
+            for each in (self._head.values, weights["head"])
+        )
+        own[..., 0] = theirs[..., 0]
+
     def finished(self) -> Weights:
         return {
             "stem": np.array(self._stem),
             "head": self._head.values,
             **{f"kernel {n}": each.kernel for n, each in enumerate(self.layers)},
+            **{f"gains {n}": each.norm.values for n, each in enumerate(self.layers)},
             **{f"norm {n}": each.finished() for n, each in enumerate(self.layers)},
         }

@@ -230,13 +230,16 @@ class Trial:
 
 
 def choose_rule(
-    trials: Sequence[Trial], leasts: Sequence[int], sensitivity: float | None
+    trials: Sequence[Trial],
+    leasts: Sequence[int],
+    sensitivity: float | None,
+    kept: CallRule | None = None,
 ) -> CallRule:
     """Return the rule that finds and outlines most within ``FALSE_AREAS`` on each healthy scan.
 
     With a ``sensitivity``, the threshold is the highest that finds that share of new lesions with
     95% confidence, counting each patient once. Where patients are too few, it is the step below
-    the highest that missed nothing.
+    the highest that missed nothing. A ``kept`` rule is not chosen again, and only gets its costs.
     """
     healthy = np.array([each.kind == "healthy" for each in trials])
     others = np.array([each.healthy_share for each in trials]) * ~healthy
@@ -244,7 +247,9 @@ def choose_rule(
     wanted = max(_ENOUGH_HEALTHY - healthy.sum(), 0)
     weights = healthy + ~healthy * min(wanted / max(others.sum(), 1e-9), 1)
     scans = max(weights @ (healthy + others), 1)
-    false = np.tensordot(weights, [each.false_areas for each in trials], 1) / scans
+    # One diseased scan that is unlike the rest must not rule out every threshold.
+    counts = [each.false_areas.clip(max=None if each.kind == "healthy" else 1) for each in trials]
+    false = np.tensordot(weights, counts, 1) / scans
     outlined = [each for each in trials if each.found.size]
     diseased = outlined or [each for each in trials if each.kind != "healthy"]
     if not diseased:
@@ -272,10 +277,10 @@ def choose_rule(
     worth[..., : _LOWEST if outlined else _EVEN if healthy.any() else _CAUTIOUS] = -np.inf
     # Of rules that do about as well, a low one leaves room for fainter lesions than these.
     good = worth >= worth.max() - 0.01
-    e, least = np.unravel_index(
-        np.argmax(good.sum(axis=2) + worth.max(axis=2) / 100), good.shape[:2]
-    )
+    e, least = divmod(int(np.argmax(good.sum(axis=2) + worth.max(axis=2) / 100)), len(leasts))
     t = int(np.quantile(np.flatnonzero(good[e, least]), 0.25 * bool(outlined), method="lower"))
+    if kept and kept.threshold:
+        e, t = (int(np.abs(THRESHOLDS - each).argmin()) for each in (kept.extent, kept.threshold))
     if sensitivity is not None:
         patients = len({each.patient for each in diseased})
         misses = scipy.stats.binom.ppf(0.05, patients, 1 - sensitivity) - 1
@@ -284,7 +289,7 @@ def choose_rule(
     return CallRule(
         threshold=THRESHOLDS[t],
         extent=_EXTENTS[e],
-        least_pixels=leasts[int(least)],
+        least_pixels=leasts[least],
         costs=tuple(
             OperatingPoint(threshold=each, found=share, false_areas=rate)
             for each, share, rate in zip(THRESHOLDS, found[e, least], false[e, least], strict=True)

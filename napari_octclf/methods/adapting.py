@@ -11,6 +11,7 @@ from napari_octclf.evaluation.calling import two_sided
 from napari_octclf.evaluation.heldout import balanced_weights
 from napari_octclf.methods.painting import Inner, Member, fit_powers
 from napari_octclf.methods.sampling import Dataset
+from napari_octclf.methods.unet_painting import unets_of
 
 # A saved model that does not help at a new site still names the subtypes there.
 _LEAST_SAY = 0.02
@@ -25,6 +26,11 @@ def by_side(dataset: Dataset) -> tuple[Dataset, Ints]:
         return dataset, np.arange(dataset.n_classes)
     sides = dataset.suspicious.astype(int)
     return replace(dataset, labels=sides[dataset.labels], suspicious=np.array([False, True])), sides
+
+
+def resumed(local: Sequence[Member], saved: Sequence[Member]) -> bool:
+    """Whether the new members' U-Nets began as the saved ones, and so hold what those knew."""
+    return bool(unets_of(local[0].weights) and unets_of(saved[0].weights))
 
 
 def beside(
@@ -51,7 +57,9 @@ def beside(
     members, inner = joined(local), [(group, joined(own)) for group, own in inner]
     powers: Floats = np.array([each.power / 2 for each in members])
     parts = [(taught.of(np.isin(taught.patients, group)), own) for group, own in inner]
-    if taught.has_every_class(np.isin(taught.patients, [id_ for ids, _ in inner for id_ in ids])):
+    if resumed(local, saved):
+        powers[len(local) :] = 0
+    elif taught.has_every_class(np.isin(taught.patients, [id_ for ids, _ in inner for id_ in ids])):
         held_out = np.concatenate([[says(m, part) for m in own] for part, own in parts], axis=1)
         patients, labels = np.hstack(
             [

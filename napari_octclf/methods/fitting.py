@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from napari_octclf.core.scan import Plane
 from napari_octclf.evaluation.calling import CallRule, suspicion_of, two_sided
 from napari_octclf.evaluation.heldout import balanced_weights, deal
 from napari_octclf.evaluation.scoring import Trial, choose_rule
-from napari_octclf.methods.adapting import beside, by_side
+from napari_octclf.methods.adapting import beside, by_side, resumed
 from napari_octclf.methods.familiarity import MOST_EXAMPLES, fit_familiar
 from napari_octclf.methods.painting import Inner, Member, blend_sweeps, fit_powers, sweep
 from napari_octclf.methods.pixel_fitting import pixel_set
@@ -30,6 +31,8 @@ LEAST_CELLS = (4, 10, 25)
 _MOST_TRIALS = 120
 # Seen from above, a whole patch of cells must be unfamiliar, so each needs to be only a little so.
 _MARGIN = 1.1
+# With fewer new patients than this, one odd scan would decide the rule of an adapted model.
+_ENOUGH_PATIENTS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +60,7 @@ def fit_ensemble(
     sensitivity: float | None = None,
     seed: int = 0,
     progress: Progress = SILENT,
-    saved: Sequence[Member] = (),
+    saved: Ensemble | None = None,
 ) -> Ensemble:
     """Fit the candidate methods. Inner folds by patient choose their blend and the call rule.
 
@@ -70,23 +73,26 @@ def fit_ensemble(
     sensitivity
         The share of lesions to find. Without it, the threshold follows the rate of false areas.
     saved
-        The members of a model that is being adapted. They join the blend as they are.
+        A model that is being adapted. Its members join the blend, and its U-Nets train further.
     """
     if dataset.companions:
         return _with_companions(dataset, scans, sensitivity, seed, progress, saved)
     scans = [scan for scan in scans if scan.suits(dataset.samples[0].pipeline)]
-    fit = _fit_pixels if dataset.samples[0].pipeline.dense else _fit_windows
+    dense = dataset.samples[0].pipeline.dense
+    fit = partial(_fit_pixels, saved=saved.members if saved else ()) if dense else _fit_windows
     if saved:
         taught, sides = by_side(dataset)
         members, inner = beside(
-            saved, taught, sides, *fit(taught, True, seed, progress.part(0, 0.8))
+            saved.members, taught, sides, *fit(taught, True, seed, progress.part(0, 0.8))
         )
     else:
         members, inner = fit(dataset, sensitivity is not None, seed, progress.part(0, 0.8))
     rule = CallRule()
     if two_sided(dataset.suspicious):
+        few = len(set(dataset.patients)) < _ENOUGH_PATIENTS
+        kept = saved.rule if saved and few and resumed(members, saved.members) else None
         rule = _choose_rule(
-            members, inner, scans, dataset.suspicious, sensitivity, progress.part(0.8, 1)
+            members, inner, scans, dataset.suspicious, sensitivity, kept, progress.part(0.8, 1)
         )
     made = AcquisitionRange.of([s.feature_map(members[0].pipeline).acquisition for s in scans])
     return Ensemble(tuple(members), dataset.suspicious, rule, bool(inner), made)
@@ -98,7 +104,7 @@ def _with_companions(
     sensitivity: float | None,
     seed: int,
     progress: Progress,
-    saved: Sequence[Member],
+    saved: Ensemble | None,
 ) -> Ensemble:
     parts = [replace(dataset, companions=()), *(each for _, each in dataset.companions)]
     if any(len(set(each.labels)) < each.n_classes for each in parts[1:]):
@@ -107,7 +113,7 @@ def _with_companions(
             "Add images that show tissue of every class, in several patients each."
         )
     first, *others = (
-        fit_ensemble(each, scans, sensitivity, seed, step, saved if each is parts[0] else ())
+        fit_ensemble(each, scans, sensitivity, seed, step, saved if each is parts[0] else None)
         for each, step in progress.steps(parts)
     )
     return replace(first, companions=tuple(replace(e, stands_for=first.rule) for e in others))
@@ -123,7 +129,7 @@ def _inner_groups(dataset: Dataset, seed: int) -> list[Ints]:
 
 
 def _fit_pixels(
-    dataset: Dataset, _: bool, seed: int, progress: Progress
+    dataset: Dataset, _: bool, seed: int, progress: Progress, saved: Sequence[Member]
 ) -> tuple[list[Member], Inner]:
     """Fit networks for each inner fold. Together they are the model, so none is fitted twice."""
     pipeline, searched = dataset.samples[0].pipeline, 0.2 * ("somewhere" in dataset.strengths)
@@ -139,7 +145,7 @@ def _fit_pixels(
 
     networks = thread_map(fit, range(len(left_out)), progress.part(searched, 0.35), "Training")
     local = [Member(pipeline, pipeline.window, 1, weights, {}) for weights in networks]
-    unets = unets_for(dataset, left_out, local, seed, progress.part(0.35, 1))
+    unets = unets_for(dataset, left_out, local, seed, progress.part(0.35, 1), saved)
     networks = [own | unet for own, unet in zip(networks, unets, strict=True)]
     inner = [
         (group, [Member(pipeline, pipeline.window, 1, weights, {})])
@@ -210,6 +216,7 @@ def _choose_rule(
     scans: Sequence[KnownScan],
     suspicious: Mask,
     sensitivity: float | None,
+    kept: CallRule | None,
     progress: Progress,
 ) -> CallRule:
     """Paint each training scan with the fit that did not see its patient, and try every rule."""
@@ -220,7 +227,7 @@ def _choose_rule(
     dense, side = members[0].pipeline.dense, min(min(each.window) for each in members)
     # Maps are smooth, so a rule is tried on one pixel of each cell, or of each eighth of a window.
     step = side if dense else max(side // 8, 1)
-    leasts = LEAST_CELLS if dense else (1,)
+    leasts = (kept.least_pixels // step**2,) if kept else LEAST_CELLS if dense else (1,)
     if not tried:
         return CallRule(threshold=0.5, extent=0.5, least_pixels=leasts[0] * step**2 if dense else 1)
 
@@ -240,6 +247,6 @@ def _choose_rule(
         )
 
     rule = choose_rule(
-        thread_map(attempt, tried, progress, "Choosing the threshold"), leasts, sensitivity
+        thread_map(attempt, tried, progress, "Choosing the threshold"), leasts, sensitivity, kept
     )
     return rule.but(least_pixels=rule.least_pixels * step**2 if dense else 1)

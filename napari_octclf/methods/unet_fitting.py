@@ -36,18 +36,22 @@ _CELLS_PER_STEP, _STEPS = 1300, (200, 800)
 _LEAST_CELLS, _LEAST_PATIENTS = 100_000, 2
 # What naming a lesion counts for, beside finding it and outlining it.
 _NAMING = 0.3
+# A network that is being adapted takes half as many steps, of this share of the usual size.
+_ADAPTING = 0.03
 
 
 def _labelled_cells(scenes: Sequence[Scene]) -> int:
     return sum(int(np.count_nonzero(scene.classes != UNKNOWN)) for scene in scenes)
 
 
-def teach_enough(scenes: Sequence[Scene], suspicious: Mask) -> bool:
+def teach_enough(scenes: Sequence[Scene], suspicious: Mask, adapting: bool = False) -> bool:
     """Whether there is enough labelled tissue for a U-Net, both with disease and without."""
     ill, well = (
         {scene.patient for scene in scenes if np.append(side, False)[scene.classes].any()}
         for side in (suspicious, ~suspicious)
     )
+    if adapting:
+        return bool(ill and well)
     return min(len(ill), len(well)) >= _LEAST_PATIENTS and _labelled_cells(scenes) >= _LEAST_CELLS
 
 
@@ -58,6 +62,7 @@ def fit_unet(
     rng: np.random.Generator,
     progress: Progress = SILENT,
     steps: int = 0,
+    start: Weights | None = None,
 ) -> Weights:
     """Return a network whose first output is the log-odds of disease. Where several classes are
     suspicious, an output for each follows."""
@@ -66,13 +71,15 @@ def fit_unet(
     crops = Crops(scenes, suspicious, upright, rng)
     centre, whiten = whitening(crops.batch(300, 6).cells.reshape(-1, channels))
     network = Learner(channels, design.stem, design.widths, 1 + kinds * (kinds > 1), rng)
+    if start:
+        network.resume(start)
     subtypes = np.append(np.where(suspicious, np.cumsum(suspicious), 0), 0)
-    steps = steps or int(np.clip(_labelled_cells(scenes) / _CELLS_PER_STEP, *_STEPS))
+    steps = steps or int(np.clip(_labelled_cells(scenes) / _CELLS_PER_STEP, *_STEPS)) // (1 + bool(start))
     for step, _ in progress.steps(range(steps)):
         batch = crops.batch(design.crops, design.side)
         outputs, lesions = network(batch.cells @ whiten - centre @ whiten), subtypes[batch.classes]
         rate = min((step + 1) / 10, 1, (steps - step) / (0.7 * steps))
-        network.learn(_slopes(outputs, lesions, batch), rate)
+        network.learn(_slopes(outputs, lesions, batch), rate * (_ADAPTING if start else 1))
         clear = ~lesions.any(axis=(1, 2), keepdims=True) & (batch.classes != UNKNOWN)
         crops.note_false_alarms(batch, (outputs[..., 0] + 0.5) * clear)
     return stacked(network.finished() | {"centre": centre, "whiten": whiten})
@@ -120,9 +127,13 @@ def fit_unets(
     seed: int,
     progress: Progress = SILENT,
     steps: int = 0,
+    starts: Sequence[Weights] = (),
 ) -> list[Weights]:
-    """Fit a network to each set of scenes. It depends on nothing else, so one that another fold has
-    fitted is not fitted again: five folds need ten networks and not twenty."""
+    """Fit a network to each set of scenes, afresh or from one of ``starts``.
+
+    It depends on nothing else, so one that another fold has fitted is not fitted again: five folds
+    need ten networks and not twenty.
+    """
     settings, done = (
         repr((suspicious.tolist(), upright, seed, steps)).encode(),
         [0.0] * len(lessons),
@@ -133,12 +144,14 @@ def fit_unets(
             done[number] = fraction
             progress.report(sum(done) / len(done), "Training")
 
-        key = blake2b(settings + b"".join(scene.key for scene in lessons[number])).digest()
+        start = starts[number % len(starts)] if starts else {}
+        parts = [scene.key for scene in lessons[number]] + [a.tobytes() for a in start.values()]
+        key = blake2b(settings + b"".join(parts)).digest()
         if (shelf := _shelf(key)).lock.acquire(blocking=wait):
             try:
                 rng, own = np.random.default_rng(list(key)), Progress(report, stop=progress.stop)
                 shelf.weights = shelf.weights or fit_unet(
-                    lessons[number], suspicious, upright, rng, own, steps
+                    lessons[number], suspicious, upright, rng, own, steps, start
                 )
             finally:
                 shelf.lock.release()

@@ -25,6 +25,8 @@ _MOST_VALUES = 200_000_000
 # a search knows no fine detail and takes in too much, and the pixel networks had failed before it.
 _OUTLINED = Blend(say=0.5, detail=2, cells=1.5, shift=0)
 _SEARCHED = Blend(say=0.85, detail=0, cells=4, shift=-1.5)
+# Pixel networks start afresh at a new site, from its few patients.
+_ADAPTED = _OUTLINED._replace(say=0.8)
 _SEARCHES, _SEARCH_STEPS, _SMOOTH_CELLS = 2, 200, 5
 # A lesion outscores this share of healthy tissue, and clear tissue is within this share of it.
 _STANDS_OUT, _BLENDS_IN = 0.985, 0.6
@@ -44,10 +46,12 @@ def unets_for(
     local: Sequence[Member],
     seed: int,
     progress: Progress,
+    saved: Sequence[Member] = (),
 ) -> list[Weights]:
     """Return a U-Net fitted without each group of patients, or nothing for each.
 
-    ``local`` are the pixel networks that were fitted without the same groups.
+    ``local`` are the pixel networks that were fitted without the same groups. The U-Nets of a
+    ``saved`` model are trained further.
     """
     ill, nothing = dataset.suspicious[dataset.labels], [Weights() for _ in left_out]
     upright = dataset.samples[0].pipeline.plane is Plane.BSCAN
@@ -56,8 +60,9 @@ def unets_for(
         some = ill & np.isin(dataset.strengths, strengths)
         return 2 * len(set(dataset.patients[some])) >= len(set(dataset.patients[ill])) > 0
 
+    starts = unets_of(saved[0].weights) if saved else []
     if most("outline", "whole"):
-        scenes, blend = _scenes(dataset, {}), _OUTLINED
+        scenes, blend = _scenes(dataset, {}), _ADAPTED if starts else _OUTLINED
     elif most("somewhere") and not upright and len(left_out) > 1:
         scenes, blend = (
             _searched(dataset, left_out, local, seed, progress.part(0, 0.4)),
@@ -67,9 +72,9 @@ def unets_for(
     else:
         return nothing
     lessons = [[each for each in scenes if each.patient not in group] for group in left_out]
-    if not all(teach_enough(each, dataset.suspicious) for each in lessons):
+    if not all(teach_enough(each, dataset.suspicious, bool(starts)) for each in lessons):
         return nothing
-    unets = fit_unets(lessons, dataset.suspicious, upright, seed, progress)
+    unets = fit_unets(lessons, dataset.suspicious, upright, seed, progress, starts=starts)
     return [each | stacked({"blend": np.array(blend)}) for each in unets]
 
 

@@ -225,18 +225,18 @@ def adapt(
     """
     require_distinct(study, progress.quiet())
     cohort = _new_patients(study, model, plan, progress.part(0, 0.15), runner)
-    name, members = model.card.name, model.ensemble.members
+    name, saved = model.card.name, model.ensemble
     recipe = Recipe(name=f"{name.removesuffix(', adapted')}, adapted", methods=model.recipe.methods)
     runs = {
         SAVED: validate_saved(study, model, plan, progress.part(0.15, 0.2), runner, store=False),
-        ADAPTED: validate_cohort(cohort, recipe, plan, progress.part(0.2, 0.6), runner, members),
+        ADAPTED: validate_cohort(cohort, recipe, plan, progress.part(0.2, 0.6), runner, saved),
     }
     with suppress(OctclfError):
         runs[LOCAL_ONLY] = validate_cohort(cohort, recipe, plan, progress.part(0.6, 0.9), runner)
     known = [scan for scan in cohort.scans if scan.labelled.disease is not None]
     with one_blas_thread():
         ensemble = fit_ensemble(
-            cohort.dataset(), known, plan.sensitivity, plan.seed, progress.part(0.9, 1), members
+            cohort.dataset(), known, plan.sensitivity, plan.seed, progress.part(0.9, 1), saved
         )
     require_unchanged(study, cohort.state.labels_key)
     card, rows = model.card, cohort.rows

@@ -212,7 +212,7 @@ class _Shared:
     scans: Sequence[CohortScan]
     classes: tuple[ClassInfo, ...]
     plan: Plan
-    saved: Sequence[Member]
+    saved: Ensemble | None
 
 
 Outcome = tuple[list[RegionScore], list[ScanScore], FoldChoice]
@@ -344,9 +344,9 @@ def validate_cohort(
     plan: Plan,
     fitting: Progress = SILENT,
     runner: Runner = LOCAL,
-    saved: Sequence[Member] = (),
+    saved: Ensemble | None = None,
 ) -> Validation:
-    """Validate on scans that have been described. Each fold adapts any ``saved`` members."""
+    """Validate on scans that have been described. Each fold adapts any ``saved`` model."""
     notes = [] if saved else check_classes(cohort, plan, FEWEST_PATIENTS)
     shared = _Shared(cohort.dataset(), cohort.scans, cohort.classes, plan, saved)
     n_patients = len({scan.patient_id for scan in cohort.scans})
