@@ -32,7 +32,7 @@ class _Design:
 
 _VOLUME, _PICTURE = _Design(1, (16, 32, 32), 24, 18), _Design(2, (16, 32, 48), 48, 12)
 # A U-Net gets a step for every so many labelled cells, within bounds.
-_CELLS_PER_STEP, _STEPS = 1300, (200, 800)
+_CELLS_PER_STEP, _STEPS = 1700, (200, 800)
 _LEAST_CELLS, _LEAST_PATIENTS = 100_000, 2
 # What naming a lesion counts for, beside finding it and outlining it.
 _NAMING = 0.3
