@@ -28,8 +28,9 @@ _OFF_CENTRE = 0.4
 # SDs of the changes to a picture: its shape, and then its contrast, gain and grey level.
 _STRETCH, _SHEAR, _BEND = 0.2, 0.3, 4.0
 _GAMMA, _GAIN, _OFFSET, _GREY = 0.25, 0.2, 6.0, 64
-# And to a volume, in grey levels: its gain, and the tilt with depth that another focus gives.
-_VOLUME_OFFSET, _TILT_PER_MM = 10.0, 10.0
+# And to a volume, in grey levels: its gain, and the slope and curve with depth that another focus
+# gives. A block tilted by 10° has about one SD of each.
+_VOLUME_OFFSET, _SLOPE_PER_MM, _CURVE_PER_MM2 = 10.0, 30.0, 60.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +144,8 @@ class Crops:
         cells, (gamma, gain, offset) = stored.astype(np.float32), self._rng.normal(size=3).tolist()
         if (depths := self._depths_mm) is not None:
             # Only a volume's level has no depth. Its layers are differences from that level.
-            change = _VOLUME_OFFSET * offset * (depths == 0) + _TILT_PER_MM * gain * depths
+            change = _VOLUME_OFFSET * offset * (depths == 0) 
+            change += _SLOPE_PER_MM * gain * depths + _CURVE_PER_MM2 * gamma * depths**2
             cells += np.nan_to_num(change).astype(np.float32)
             return cells
         colours = _GREY * (cells[..., :-1].clip(0) / _GREY) ** float(np.exp(_GAMMA * gamma))
