@@ -248,7 +248,7 @@ def choose_rule(
     weights = healthy + ~healthy * min(wanted / max(others.sum(), 1e-9), 1)
     scans = max(weights @ (healthy + others), 1)
     # One diseased scan that is unlike the rest must not rule out every threshold.
-    counts = [each.false_areas.clip(max=None if each.kind == "healthy" else 1) for each in trials]
+    counts = [t.false_areas if t.kind == "healthy" else t.false_areas.clip(0, 1) for t in trials]
     false = np.tensordot(weights, counts, 1) / scans
     outlined = [each for each in trials if each.found.size]
     diseased = outlined or [each for each in trials if each.kind != "healthy"]

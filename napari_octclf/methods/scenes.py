@@ -144,7 +144,7 @@ class Crops:
         cells, (gamma, gain, offset) = stored.astype(np.float32), self._rng.normal(size=3).tolist()
         if (depths := self._depths_mm) is not None:
             # Only a volume's level has no depth. Its layers are differences from that level.
-            change = _VOLUME_OFFSET * offset * (depths == 0) 
+            change = _VOLUME_OFFSET * offset * (depths == 0)
             change += _SLOPE_PER_MM * gain * depths + _CURVE_PER_MM2 * gamma * depths**2
             cells += np.nan_to_num(change).astype(np.float32)
             return cells

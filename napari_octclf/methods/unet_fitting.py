@@ -74,7 +74,9 @@ def fit_unet(
     if start:
         network.resume(start)
     subtypes = np.append(np.where(suspicious, np.cumsum(suspicious), 0), 0)
-    steps = steps or int(np.clip(_labelled_cells(scenes) / _CELLS_PER_STEP, *_STEPS)) // (1 + bool(start))
+    steps = steps or int(np.clip(_labelled_cells(scenes) / _CELLS_PER_STEP, *_STEPS)) // (
+        1 + bool(start)
+    )
     for step, _ in progress.steps(range(steps)):
         batch = crops.batch(design.crops, design.side)
         outputs, lesions = network(batch.cells @ whiten - centre @ whiten), subtypes[batch.classes]

@@ -34,7 +34,7 @@ _STANDS_OUT, _BLENDS_IN = 0.985, 0.6
 _LEAST_SHARE = 0.03
 # The pixel networks need no help where this share of the specimens with disease outscore this share
 # of the healthy scans.
-_MOST_ILL, _MOST_HEALTHY = 0.9, 0.8
+_MOST_ILL, _MOST_HEALTHY = 0.85, 0.8
 
 # Each scan's log-odds of disease on its cells, from networks that have not seen its patient.
 Scores = Mapping[KnownScan, Floats]
@@ -100,9 +100,7 @@ def _searched(
         return np.asarray(logit((ill / total.clip(1e-6)).clip(1e-4, 1 - 1e-4)))
 
     scores = _scores(dataset, left_out, by_pixels)
-    healthy = [np.nanmax(own) for scan, own in scores.items() if scan.healthy]
-    tops = [np.nanmax(scores[scan]) for scan in _likeliest_scans(dataset, scores)]
-    if not healthy or np.quantile(tops, 1 - _MOST_ILL) > np.quantile(healthy, _MOST_HEALTHY):
+    if not _worth_a_search(dataset, scores):
         return []
     rng, scenes = np.random.default_rng(seed), _scenes(dataset, scores)
     for _, step in progress.steps(range(_SEARCHES)):
@@ -117,6 +115,13 @@ def _searched(
 
         scenes = _scenes(dataset, _scores(dataset, halves, by_unets))
     return scenes
+
+
+def _worth_a_search(dataset: Dataset, scores: Scores) -> bool:
+    if not (healthy := [np.nanmax(own) for scan, own in scores.items() if scan.healthy]):
+        return False
+    tops = [np.nanmax(scores[scan]) for scan in _likeliest_scans(dataset, scores)]
+    return bool(np.quantile(tops, 1 - _MOST_ILL) <= np.quantile(healthy, _MOST_HEALTHY))
 
 
 def _scores(
@@ -168,6 +173,9 @@ def _scenes(dataset: Dataset, scores: Scores) -> list[Scene]:
         if scores and (open_ := np.append(sought, False)[owners]).any():
             own = scores[scan][open_]
             bar = min(high, np.quantile(own, 1 - _LEAST_SHARE)) if scan in likeliest else high
+            # Smoothing swells a plain lesion, whose border is where it scores half-way to its peak.
+            peaks = ndimage.maximum_filter(np.nan_to_num(scores[scan], nan=low), 6 * _SMOOTH_CELLS)
+            bar = np.maximum(bar, (low + peaks[open_]) / 2)
             named = dataset.labels[owners[open_]]
             classes[open_] = np.where(own > bar, named, np.where(own < low, clear, UNKNOWN))
         assert features.cells is not None

@@ -58,3 +58,13 @@ def test_outputs_and_gradients_are_pytorchs(stem):
     for ours, kernel, norm in zip(network.layers, kernels, norms, strict=True):
         for mine, theirs in ((ours.kernel_slopes, kernel.grad), (ours.norm_slopes, norm.grad)):
             assert np.linalg.norm(mine - theirs.numpy()) < 0.01 * theirs.norm()
+
+
+@pytest.mark.parametrize("stem", [1, 2])
+def test_a_resumed_network_begins_with_the_saved_ones_first_output(stem):
+    rng = np.random.default_rng(0)
+    saved, resumed = (Learner(3, stem, (16, 16), outputs, rng) for outputs in (4, 1))
+    pictures = rng.standard_normal((2, 24, 24, 3), np.float32)
+    saved.learn(saved(pictures), rate=1)
+    resumed.resume(saved.finished())
+    np.testing.assert_allclose(resumed(pictures), saved(pictures)[..., :1], atol=1e-5)

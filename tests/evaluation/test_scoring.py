@@ -87,3 +87,21 @@ def test_a_rule_does_not_find_lesions_by_calling_everything():
     suspicion[5, 5:7] = 0.96
     rule = choose_rule([Trial.of(known, suspicion, [1], n, n) for n in range(6)], [1], None)
     assert min(rule.extent, rule.threshold) > 0.65
+
+
+def test_one_odd_diseased_scan_does_not_rule_out_every_threshold():
+    def trial(number, odd):
+        known = truth("outlined", (5, 5, 8))
+        spots = [(25, 6 * n, 3) for n in range(9 * odd)]
+        suspicion = boxes((5, 5, 8), *spots, values=[0.9] + [0.99] * len(spots))
+        return Trial.of(known, suspicion.clip(0.01), [1], number, number)
+
+    assert choose_rule([trial(n, n == 0) for n in range(8)], [1], None).threshold < 0.9
+
+
+def test_a_kept_rule_stays_and_gets_its_costs_on_the_new_patients():
+    known, kept = trials(np.random.default_rng(0), 20), CallRule(threshold=0.6, extent=0.2)
+    rule = choose_rule(known, [1], None, kept)
+    assert rule.but(costs=()) == kept
+    wanted = np.mean([number * 0.618 % 1 * 0.95 >= 0.6 for number in range(20)])
+    assert {c.threshold: c.false_areas for c in rule.costs}[0.6] == pytest.approx(wanted)

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import shapely
 
@@ -60,6 +61,8 @@ def recipes():
     plain = recipe_named("haralick-2d").methods[0]
     for name in ("svm", "lda", "trees", "mlp"):
         yield f"haralick-2d-{name}", Recipe.of(plain.but(classifier=CLASSIFIERS[name]()))
+    with patch("napari_octclf.methods.unet_fitting._LEAST_CELLS", 0):
+        yield "pixels-with-unets", recipe_named("pixels")
     yield "cohort-levels", Recipe.of(plain.but(levels="cohort"))
 
 
