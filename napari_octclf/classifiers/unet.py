@@ -9,6 +9,7 @@ import numpy as np
 from napari_octclf.classifiers import convolution as maps
 from napari_octclf.classifiers.base import Weights
 from napari_octclf.core.arrays import Floats
+from napari_octclf.core.errors import OctclfError
 
 # Convolutions follow their orthogonalised momentum (Muon; Jordan et al. 2024), which needs a third
 # of Adam's steps here. The few other numbers follow Adam.
@@ -20,6 +21,12 @@ _MEMORY = 0.03
 
 def _ringed(shape: Sequence[int], channels: int) -> Floats:
     return np.zeros((*shape[:3], channels), np.float32)
+
+
+def _require(sound: bool) -> None:
+    """The kernels trust the shapes that they are given, and a model file may come from anywhere."""
+    if not sound:
+        raise OctclfError("This model's network is damaged. Use another copy, or train it again.")
 
 
 def _along(like: Floats, values: Floats) -> Floats:
@@ -57,8 +64,9 @@ def _flow(layers: Sequence[Callable[[Floats], Floats]], values: Floats) -> Float
         values = next(ahead)(_halved(values, 0.25) if seen else values)
         seen.append(values := next(ahead)(values))
     for beside in seen[-2::-1]:
-        joined = np.zeros_like(beside)
-        maps.enlarge(next(ahead)(values), 1.0, beside, joined)
+        joined, below = np.zeros_like(beside), next(ahead)(values)
+        _require(below.shape[3] == beside.shape[3])
+        maps.enlarge(below, 1.0, beside, joined)
         values = next(ahead)(joined)
     return values
 
@@ -78,7 +86,10 @@ def read(weights: Weights, pictures: Floats) -> Floats:
 
     def layer(number: int, values: Floats) -> Floats:
         kernel, (gain, shift) = weights[f"kernel {number}"], weights[f"norm {number}"]
-        maps.convolve(values, kernel, out := _ringed(values.shape, len(gain)))
+        _require(kernel.dtype == np.float32 and len(kernel) in (1, 3) and len(gain) == len(shift))
+        _require(kernel.shape[1:] == (len(kernel), values.shape[3], len(gain)))
+        _require(len(gain) % maps.LANES == 0)
+        maps.convolve(values, np.ascontiguousarray(kernel), out := _ringed(values.shape, len(gain)))
         maps.activate(out, _along(out, gain), _along(out, shift), out)
         return out
 
@@ -214,15 +225,11 @@ class Learner:
             layer.follow(rate)
 
     def resume(self, weights: Weights) -> None:
-        """Start from a finished network of the same widths. Only its first output is kept."""
+        """Start from a finished network of the same shape."""
         for number, layer in enumerate(self.layers):
             layer.kernel[:] = weights[f"kernel {number}"]
             layer.norm.values[:] = weights[f"gains {number}"]
-        own, theirs = (
-            each.reshape(len(each), self._stem**2, -1)
-            for each in (self._head.values, weights["head"])
-        )
-        own[..., 0] = theirs[..., 0]
+        self._head.values[:] = weights["head"]
 
     def finished(self) -> Weights:
         return {

@@ -11,7 +11,7 @@ from napari_octclf.evaluation.calling import two_sided
 from napari_octclf.evaluation.heldout import balanced_weights
 from napari_octclf.methods.painting import Inner, Member, fit_powers
 from napari_octclf.methods.sampling import Dataset
-from napari_octclf.methods.unet_painting import unets_of
+from napari_octclf.methods.unet_teaching import resumed
 
 # A saved model that does not help at a new site still names the subtypes there.
 _LEAST_SAY = 0.02
@@ -28,11 +28,6 @@ def by_side(dataset: Dataset) -> tuple[Dataset, Ints]:
     return replace(dataset, labels=sides[dataset.labels], suspicious=np.array([False, True])), sides
 
 
-def resumed(local: Sequence[Member], saved: Sequence[Member]) -> bool:
-    """Whether the new members' U-Nets began as the saved ones, and so hold what those knew."""
-    return bool(unets_of(local[0].weights) and unets_of(saved[0].weights))
-
-
 def beside(
     saved: Sequence[Member], taught: Dataset, sides: Ints, local: list[Member], inner: Inner
 ) -> tuple[list[Member], Inner]:
@@ -45,7 +40,7 @@ def beside(
             for each in members
         ]
         # Only the new patients say what is familiar at their site.
-        return widened + [replace(each, familiar={}) for each in saved]
+        return widened + [replace(each, familiar={}) for each in saved if not resumed(local[0])]
 
     def says(member: Member, tested: Dataset) -> Floats:
         samples = next(s for s in tested.samples if s.pipeline.key == member.pipeline.key)
@@ -55,11 +50,11 @@ def beside(
         )
 
     members, inner = joined(local), [(group, joined(own)) for group, own in inner]
+    if resumed(local[0]):
+        return members, inner
     powers: Floats = np.array([each.power / 2 for each in members])
     parts = [(taught.of(np.isin(taught.patients, group)), own) for group, own in inner]
-    if resumed(local, saved):
-        powers[len(local) :] = 0
-    elif taught.has_every_class(np.isin(taught.patients, [id_ for ids, _ in inner for id_ in ids])):
+    if taught.has_every_class(np.isin(taught.patients, [id_ for ids, _ in inner for id_ in ids])):
         held_out = np.concatenate([[says(m, part) for m in own] for part, own in parts], axis=1)
         patients, labels = np.hstack(
             [

@@ -16,12 +16,12 @@ from napari_octclf.core.scan import Plane
 from napari_octclf.evaluation.calling import CallRule, suspicion_of, two_sided
 from napari_octclf.evaluation.heldout import balanced_weights, deal
 from napari_octclf.evaluation.scoring import Trial, choose_rule
-from napari_octclf.methods.adapting import beside, by_side, resumed
+from napari_octclf.methods.adapting import beside, by_side
 from napari_octclf.methods.familiarity import MOST_EXAMPLES, fit_familiar
 from napari_octclf.methods.painting import Inner, Member, blend_sweeps, fit_powers, sweep
 from napari_octclf.methods.pixel_fitting import pixel_set
 from napari_octclf.methods.sampling import Dataset, KnownScan
-from napari_octclf.methods.unet_teaching import unets_for
+from napari_octclf.methods.unet_teaching import resumed, unets_for
 from napari_octclf.optics.quality import AcquisitionRange
 
 INNER_FOLDS = 4
@@ -90,7 +90,7 @@ def fit_ensemble(
     rule = CallRule()
     if two_sided(dataset.suspicious):
         few = len(set(dataset.patients)) < _ENOUGH_PATIENTS
-        kept = saved.rule if saved and few and resumed(members, saved.members) else None
+        kept = saved.rule if saved and few and resumed(members[0]) else None
         rule = _choose_rule(
             members, inner, scans, dataset.suspicious, sensitivity, kept, progress.part(0.8, 1)
         )
@@ -228,6 +228,8 @@ def _choose_rule(
     # Maps are smooth, so a rule is tried on one pixel of each cell, or of each eighth of a window.
     step = side if dense else max(side // 8, 1)
     leasts = (kept.least_pixels // step**2,) if kept else LEAST_CELLS if dense else (1,)
+    if kept and all(scan.healthy for scan in tried):
+        return kept.but(costs=())
     if not tried:
         return CallRule(threshold=0.5, extent=0.5, least_pixels=leasts[0] * step**2 if dense else 1)
 

@@ -27,7 +27,7 @@ from napari_octclf.methods.familiarity import (
 )
 from napari_octclf.methods.feature_maps import Band, FeatureMap
 from napari_octclf.methods.pipeline import Pipeline
-from napari_octclf.methods.unet_painting import Blend, blended, unet_scores, unets_of
+from napari_octclf.methods.unet_painting import blend_of, blended, unet_scores, unets_of
 
 _FLOOR = 1e-6
 # Keeps the ranking of a method that shows no skill, while its probabilities stay near even.
@@ -228,10 +228,10 @@ def _finish_cells(
         layer[:] = ndimage.convolve1d(ndimage.convolve1d(layer, tent, 0), tent, 1)
 
     thread_map(even, [*votes[:_STRANGENESS], *votes[_UNFAMILIAR:]])
-    if networks := unets_of(member.weights):
+    if blend := blend_of(member.weights):
+        networks = unets_of(member.weights)
         scores, weights = unet_scores(networks, features, progress), votes[_WEIGHT]
         own = votes[:_STRANGENESS] / np.where(weights > 0, weights, 1)
-        blend = Blend(*networks[0]["blend"].tolist())
         votes[:_STRANGENESS] = blended(own, scores, suspicious, blend) * weights
 
 

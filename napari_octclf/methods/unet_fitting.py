@@ -63,14 +63,17 @@ def fit_unet(
     progress: Progress = SILENT,
     steps: int = 0,
     start: Weights | None = None,
+    naming: bool = True,
 ) -> Weights:
-    """Return a network whose first output is the log-odds of disease. Where several classes are
-    suspicious, an output for each follows."""
+    """Return a network whose first output is the log-odds of disease. With ``naming``, an output
+    for each of several suspicious classes follows. One resumed from ``start`` keeps its names."""
     channels, kinds = scenes[0].cells.shape[2], int(suspicious.sum())
     design = _PICTURE if layer_depths_mm(channels) is None else _VOLUME
     crops = Crops(scenes, suspicious, upright, rng)
     centre, whiten = whitening(crops.batch(300, 6).cells.reshape(-1, channels))
-    network = Learner(channels, design.stem, design.widths, 1 + kinds * (kinds > 1), rng)
+    naming = naming and kinds > 1 and not start
+    count = start["head"].shape[1] // design.stem**2 if start else 1 + kinds * naming
+    network = Learner(channels, design.stem, design.widths, count, rng)
     if start:
         network.resume(start)
     subtypes = np.append(np.where(suspicious, np.cumsum(suspicious), 0), 0)
@@ -81,13 +84,13 @@ def fit_unet(
         batch = crops.batch(design.crops, design.side)
         outputs, lesions = network(batch.cells @ whiten - centre @ whiten), subtypes[batch.classes]
         rate = min((step + 1) / 10, 1, (steps - step) / (0.7 * steps))
-        network.learn(_slopes(outputs, lesions, batch), rate * (_ADAPTING if start else 1))
+        network.learn(_slopes(outputs, lesions, batch, naming), rate * (_ADAPTING if start else 1))
         clear = ~lesions.any(axis=(1, 2), keepdims=True) & (batch.classes != UNKNOWN)
         crops.note_false_alarms(batch, (outputs[..., 0] + 0.5) * clear)
     return stacked(network.finished() | {"centre": centre, "whiten": whiten})
 
 
-def _slopes(outputs: Floats, subtypes: Ints, batch: Batch) -> Floats:
+def _slopes(outputs: Floats, subtypes: Ints, batch: Batch, naming: bool) -> Floats:
     """Return the gradient of the loss: cross-entropy over all cells, and for each crop with a
     lesion, 1 − Dice and the cross-entropy of its subtype. ``subtypes`` are 0 off lesions."""
 
@@ -101,11 +104,13 @@ def _slopes(outputs: Floats, subtypes: Ints, batch: Batch) -> Floats:
     dice = (2 * total(worth * suspicion * truth) + 1) / both
     by_dice = share / both * (dice - 2 * truth) * suspicion * (1 - suspicion)
     slopes[..., 0] = worth * ((suspicion - truth) / max(worth.sum(), 1) + by_dice)
-    if outputs.shape[3] > 1:
+    if naming and sizes.any():
         at = np.nonzero(subtypes)
-        wrong = softmax(outputs[at][:, 1:].T.copy(), axis=0).T if len(at[0]) else outputs[at][:, 1:]
+        wrong = softmax(outputs[at][:, 1:].T.copy(), axis=0).T
         wrong[np.arange(len(wrong)), subtypes[at] - 1] -= 1
-        slopes[..., 1:][at] = _NAMING * wrong * (share / sizes.clip(1))[at[0], 0]
+        # A speck says less of its subtype than a whole lesion does.
+        weights = sizes[at[0], 0] ** -0.5
+        slopes[..., 1:][at] = _NAMING * wrong * weights / weights.sum()
     return slopes
 
 
@@ -136,10 +141,14 @@ def fit_unets(
     It depends on nothing else, so one that another fold has fitted is not fitted again: five folds
     need ten networks and not twenty.
     """
-    settings, done = (
-        repr((suspicious.tolist(), upright, seed, steps)).encode(),
-        [0.0] * len(lessons),
+    # A subtype that a network is never shown would only be argued against.
+    naming = all(
+        any((scene.classes == kind).any() for scene in scenes)
+        for scenes in lessons
+        for kind in np.flatnonzero(suspicious)
     )
+    settings = repr((suspicious.tolist(), upright, seed, steps, naming)).encode()
+    done = [0.0] * len(lessons)
 
     def fit(number: int, wait: bool) -> Weights | None:
         def report(fraction: float, _: str) -> None:
@@ -153,7 +162,7 @@ def fit_unets(
             try:
                 rng, own = np.random.default_rng(list(key)), Progress(report, stop=progress.stop)
                 shelf.weights = shelf.weights or fit_unet(
-                    lessons[number], suspicious, upright, rng, own, steps, start
+                    lessons[number], suspicious, upright, rng, own, steps, start, naming
                 )
             finally:
                 shelf.lock.release()

@@ -43,6 +43,11 @@ def unets_of(weights: Weights) -> list[Weights]:
     return [dict(zip(own, each, strict=True)) for each in zip(*own.values(), strict=True)]
 
 
+def blend_of(weights: Weights) -> Blend | None:
+    """Return how some weights' U-Nets join the verdict, if there are any."""
+    return Blend(*weights[name][0].tolist()) if (name := f"{_PREFIX}blend") in weights else None
+
+
 def unet_scores(
     networks: list[Weights], features: FeatureMap, progress: Progress = SILENT
 ) -> Floats:

@@ -17,7 +17,7 @@ from napari_octclf.methods.painting import Member, sweep
 from napari_octclf.methods.sampling import Dataset, KnownScan, cell_owners
 from napari_octclf.methods.scenes import UNKNOWN, Scene
 from napari_octclf.methods.unet_fitting import fit_unets, teach_enough
-from napari_octclf.methods.unet_painting import Blend, stacked, unet_scores, unets_of
+from napari_octclf.methods.unet_painting import Blend, blend_of, stacked, unet_scores, unets_of
 
 # All scenes together hold about so many values.
 _MOST_VALUES = 200_000_000
@@ -51,7 +51,7 @@ def unets_for(
     """Return a U-Net fitted without each group of patients, or nothing for each.
 
     ``local`` are the pixel networks that were fitted without the same groups. The U-Nets of a
-    ``saved`` model are trained further.
+    ``saved`` model are trained further, if both it and they learn from outlines.
     """
     ill, nothing = dataset.suspicious[dataset.labels], [Weights() for _ in left_out]
     upright = dataset.samples[0].pipeline.plane is Plane.BSCAN
@@ -60,9 +60,11 @@ def unets_for(
         some = ill & np.isin(dataset.strengths, strengths)
         return 2 * len(set(dataset.patients[some])) >= len(set(dataset.patients[ill])) > 0
 
-    starts = unets_of(saved[0].weights) if saved else []
+    starts = []
     if most("outline", "whole"):
-        scenes, blend = _scenes(dataset, {}), _ADAPTED if starts else _OUTLINED
+        if saved and blend_of(saved[0].weights) in (_OUTLINED, _ADAPTED):
+            starts = unets_of(saved[0].weights)
+        scenes, blend = _scenes(dataset, {}, progress), _ADAPTED if starts else _OUTLINED
     elif most("somewhere") and not upright and len(left_out) > 1:
         scenes, blend = (
             _searched(dataset, left_out, local, seed, progress.part(0, 0.4)),
@@ -76,6 +78,11 @@ def unets_for(
         return nothing
     unets = fit_unets(lessons, dataset.suspicious, upright, seed, progress, starts=starts)
     return [each | stacked({"blend": np.array(blend)}) for each in unets]
+
+
+def resumed(member: Member) -> bool:
+    """Whether a member's U-Nets began as a saved model's, and so hold what that knew."""
+    return blend_of(member.weights) == _ADAPTED
 
 
 def _searched(
@@ -99,10 +106,10 @@ def _searched(
         )
         return np.asarray(logit((ill / total.clip(1e-6)).clip(1e-4, 1 - 1e-4)))
 
-    scores = _scores(dataset, left_out, by_pixels)
+    scores = _scores(dataset, left_out, by_pixels, progress)
     if not _worth_a_search(dataset, scores):
         return []
-    rng, scenes = np.random.default_rng(seed), _scenes(dataset, scores)
+    rng, scenes = np.random.default_rng(seed), _scenes(dataset, scores, progress)
     for _, step in progress.steps(range(_SEARCHES)):
         halves = deal(dataset.patients, dataset.labels, 2, rng)
         lessons = [[each for each in scenes if each.patient not in half] for half in halves]
@@ -113,7 +120,7 @@ def _searched(
         def by_unets(number: int, features: FeatureMap, unets: list[Weights] = unets) -> Floats:
             return np.asarray(unet_scores(unets_of(unets[number]), features)[0])
 
-        scenes = _scenes(dataset, _scores(dataset, halves, by_unets))
+        scenes = _scenes(dataset, _scores(dataset, halves, by_unets, step), step)
     return scenes
 
 
@@ -125,7 +132,10 @@ def _worth_a_search(dataset: Dataset, scores: Scores) -> bool:
 
 
 def _scores(
-    dataset: Dataset, groups: Sequence[Ints], judge: Callable[[int, FeatureMap], Floats]
+    dataset: Dataset,
+    groups: Sequence[Ints],
+    judge: Callable[[int, FeatureMap], Floats],
+    progress: Progress,
 ) -> Scores:
     """Return smoothed scores, which are NaN off tissue. ``judge`` is told the patient's group."""
     numbers = {id_: number for number, group in enumerate(groups) for id_ in group.tolist()}
@@ -138,7 +148,7 @@ def _scores(
         return np.asarray(total / np.where(tissue, weight, np.nan))
 
     scans = list(dict.fromkeys(dataset.scans))
-    return dict(zip(scans, thread_map(smoothed, scans), strict=True))
+    return dict(zip(scans, thread_map(smoothed, scans, progress.quiet()), strict=True))
 
 
 def _sought(dataset: Dataset) -> Mask:
@@ -151,7 +161,7 @@ def _likeliest_scans(dataset: Dataset, scores: Scores) -> list[KnownScan]:
     return list({scan.specimen_id: scan for scan in rising}.values())
 
 
-def _scenes(dataset: Dataset, scores: Scores) -> list[Scene]:
+def _scenes(dataset: Dataset, scores: Scores, progress: Progress) -> list[Scene]:
     """Return what the labels say of their scans' cells, and any scores of where lesions lie."""
     samples, scans, sought = (
         dataset.samples[0],
@@ -181,4 +191,4 @@ def _scenes(dataset: Dataset, scores: Scores) -> list[Scene]:
         assert features.cells is not None
         return Scene(scan.patient_id, features.cells, classes).within(most, dataset.suspicious)
 
-    return [scene for own in thread_map(scenes, scans) for scene in own]
+    return [scene for own in thread_map(scenes, scans, progress.quiet()) for scene in own]

@@ -120,6 +120,13 @@ def check_classes(cohort: Cohort, plan: Plan, fewest: int) -> list[str]:
             "Label more patients, or leave that class out or join it to another."
             + (lost and lost + cohort.left_out[0].reason)
         )
+    if all(info.suspicious for info in cohort.classes) and any(
+        row.strength == "somewhere" for row in cohort.rows
+    ):
+        raise OctclfError(
+            "A diagnosis shows where a lesion is only beside healthy tissue, and every class here "
+            "is suspicious. Add healthy specimens, or outline the lesions."
+        )
     if plan.sensitivity is not None and len({info.suspicious for info in cohort.classes}) < 2:
         raise OctclfError(
             "A sensitivity needs both a suspicious class and one that is not. "

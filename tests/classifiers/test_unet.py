@@ -6,6 +6,7 @@ from scipy import signal
 
 from napari_octclf.classifiers.convolution import convolve
 from napari_octclf.classifiers.unet import Learner, read
+from napari_octclf.core.errors import OctclfError
 
 
 @pytest.mark.parametrize(
@@ -61,10 +62,21 @@ def test_outputs_and_gradients_are_pytorchs(stem):
 
 
 @pytest.mark.parametrize("stem", [1, 2])
-def test_a_resumed_network_begins_with_the_saved_ones_first_output(stem):
+def test_a_resumed_network_begins_as_the_saved_one(stem):
     rng = np.random.default_rng(0)
-    saved, resumed = (Learner(3, stem, (16, 16), outputs, rng) for outputs in (4, 1))
+    saved, resumed = (Learner(3, stem, (16, 16), 4, rng) for _ in range(2))
     pictures = rng.standard_normal((2, 24, 24, 3), np.float32)
     saved.learn(saved(pictures), rate=1)
     resumed.resume(saved.finished())
-    np.testing.assert_allclose(resumed(pictures), saved(pictures)[..., :1], atol=1e-5)
+    np.testing.assert_allclose(resumed(pictures), saved(pictures), atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 16, 32), (5, 5, 16, 16), (3, 3, 17, 16)])
+def test_a_misshapen_network_is_refused(shape):
+    network, pictures = (
+        Learner(3, 1, (16, 16), 1, np.random.default_rng(0)),
+        np.ones((1, 12, 12, 3)),
+    )
+    network(pictures)
+    with pytest.raises(OctclfError, match="damaged"):
+        read(network.finished() | {"kernel 1": np.ones(shape, np.float32)}, pictures)

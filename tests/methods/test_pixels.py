@@ -214,3 +214,12 @@ def test_a_well_outlined_study_gets_unets_that_outline_by_shape(study, tmp_path)
     wide = names(predict(model, prepared(np.tile(picture, (1, 3))[3:, 21:]))) == "Tumour"
     assert (wide == np.tile(called, (1, 3))[3:, 21:]).mean() > 0.98
     assert "Tumour" not in names(predict(model, prepared(rings(98, 0)[0])))
+
+
+def test_diagnoses_without_healthy_tissue_are_refused_with_the_reason(study):
+    fill_blocks(study, "diagnosis", ill=2, healthy=2, side=48)
+    with study.edit("Say") as edit:
+        for tissue in study.state.diagnoses:
+            edit.say_suspicious(tissue, True)
+    with pytest.raises(OctclfError, match="Add healthy specimens"):
+        train(study, AUTO)

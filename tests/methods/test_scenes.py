@@ -50,3 +50,14 @@ def test_the_inner_folds_of_five_folds_are_the_other_four():
         kept = ~np.isin(patients, fold)
         inner = deal(patients[kept], labels[kept], 4, np.random.default_rng(7))
         assert {(*each,) for each in inner} == {(*each,) for each in folds if each is not fold}
+
+
+def test_no_subtypes_are_named_unless_every_network_is_shown_each():
+    other = Scene(3, scene(3).cells, np.where(scene(3).classes == 1, 2, 0).astype(np.int16))
+
+    def outputs(*lessons):
+        networks = fit_unets(lessons, np.array([False, True, True]), True, 0, steps=1)
+        return [each["unet head"].shape[2] // 4 for each in networks]
+
+    assert outputs([scene(1), other], [scene(2), other]) == [3, 3]
+    assert outputs([scene(1), other], [scene(1), scene(2)]) == [1, 1]

@@ -5,6 +5,8 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.evaluation.calling import subtype_of
+from napari_octclf.methods import unet_fitting
 from napari_octclf.methods.model import load_model, save_model
 from napari_octclf.methods.prediction import predict
 from napari_octclf.methods.presets import recipe_named, with_settings
@@ -86,3 +88,18 @@ def test_the_pixel_method_adapts_without_every_subtype_and_keeps_them(study):
     assert adapted.classes == model.classes
     for kind, grain in GRAINS["B"].items():
         assert (names(predict(adapted, prepared(picture(grain, 99)))) == kind).mean() > 0.8
+
+
+def test_adapted_unets_keep_their_threshold_and_their_subtypes(study, monkeypatch):
+    monkeypatch.setattr(unet_fitting, "_LEAST_CELLS", 0)
+    monkeypatch.setattr(unet_fitting, "_STEPS", (40, 40))
+    grains = {"Healthy": 0.7, "Tumour": 4, "Other": 1.6}
+    add_site(study, "A", 4, grains)
+    model = train(study, with_settings(recipe_named("pixels"), {"classifier.pixels": 3000}))
+    add_site(study, "B", 2, {"Healthy": 0.7, "Tumour": 4})
+    adapted = adapt(study, model, Plan(protocol="two-thirds", repeats=1)).model
+    assert adapted.ensemble.rule.but(costs=()) == model.ensemble.rule.but(costs=())
+    for kind in ("Tumour", "Other"):
+        found = predict(adapted, prepared(picture(grains[kind], 99)))
+        named = subtype_of(found.probabilities.sum(axis=(1, 2)), found.suspicious)
+        assert adapted.classes[named].name == kind
