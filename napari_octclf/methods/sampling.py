@@ -33,11 +33,12 @@ Strength = Literal["outline", "stroke", "whole", "somewhere", "rim", "unlabelled
 IMPLIED = ("rim", "unlabelled")
 
 # Raise it whenever other examples are chosen, so that cached ones are not reused.
-REVISION = 4
+REVISION = 5
 # Beyond this many, a region's windows repeat what the others say.
 MOST_WINDOWS = 48
 # How much of its difference from the rest of its B-scan a window keeps, where that has one label.
-_OWN_SHARE = 0.5
+# Less ranks whole pictures better, but paints a mixed one worse.
+_OWN_SHARE = 0.65
 # The cells drawn from a scan: of each lesion, and of the background near lesions and elsewhere.
 _LESION_CELLS, _NEAR_CELLS, _OTHER_CELLS = 400, 1200, 6000
 _NEAR = 4

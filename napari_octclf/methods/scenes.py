@@ -59,7 +59,7 @@ class Scene:
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class CropBatch:
     """Crops as (crop, row, column, ...): their cells, classes and how much each cell counts, and
     where they came from as (scene, place in it)."""
 
@@ -105,12 +105,12 @@ class Crops:
         patients = np.array([scene.patient for scene in self._scenes])[spots[:, 0]]
         return spots, np.cumsum(chances / np.sqrt(np.bincount(patients, chances))[patients])
 
-    def batch(self, count: int, side: int) -> Batch:
+    def batch(self, count: int, side: int) -> CropBatch:
         on_lesions = np.arange(count) + self._rng.random() < _ON_LESIONS * count
         crops = [self._crop(*self._spot(each), side) for each in on_lesions]
-        return Batch(*(np.array(each) for each in zip(*crops, strict=True)))
+        return CropBatch(*(np.array(each) for each in zip(*crops, strict=True)))
 
-    def note_false_alarms(self, batch: Batch, suspicion: Floats) -> None:
+    def note_false_alarms(self, batch: CropBatch, suspicion: Floats) -> None:
         """``suspicion`` is 0 but on the healthy cells of crops without a lesion."""
         for scene, places, own in zip(batch.scenes, batch.places, suspicion, strict=True):
             if own.max() > 0.5:

@@ -16,7 +16,7 @@ from napari_octclf.core.arrays import Floats, Ints, Mask
 from napari_octclf.core.parallel import thread_map
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.features.filters import layer_depths_mm
-from napari_octclf.methods.scenes import UNKNOWN, Batch, Crops, Scene
+from napari_octclf.methods.scenes import UNKNOWN, CropBatch, Crops, Scene
 from napari_octclf.methods.unet_painting import stacked
 
 
@@ -32,7 +32,7 @@ class _Design:
 
 _VOLUME, _PICTURE = _Design(1, (16, 32, 32), 24, 18), _Design(2, (16, 32, 48), 48, 12)
 # A U-Net gets a step for every so many labelled cells, within bounds.
-_CELLS_PER_STEP, _STEPS = 1700, (200, 800)
+_CELLS_PER_STEP, _STEPS = 1450, (200, 800)
 _LEAST_CELLS, _LEAST_PATIENTS = 100_000, 2
 # What naming a lesion counts for, beside finding it and outlining it.
 _NAMING = 0.3
@@ -90,7 +90,7 @@ def fit_unet(
     return stacked(network.finished() | {"centre": centre, "whiten": whiten})
 
 
-def _slopes(outputs: Floats, subtypes: Ints, batch: Batch, naming: bool) -> Floats:
+def _slopes(outputs: Floats, subtypes: Ints, batch: CropBatch, naming: bool) -> Floats:
     """Return the gradient of the loss: cross-entropy over all cells, and for each crop with a
     lesion, 1 − Dice and the cross-entropy of its subtype. ``subtypes`` are 0 off lesions."""
 

@@ -52,3 +52,12 @@ def test_nothing_of_an_unknown_cell_survives_its_filling():
     result = filled(np.where(known[..., None], cells, 99), known)
     np.testing.assert_array_equal(result[known], cells[known])
     assert np.isin(result, cells[known]).all()
+
+
+def test_filters_see_a_mirror_past_the_edge():
+    cells = np.random.default_rng(0).uniform(0, 255, (20, 70, 2)).astype(np.float32)
+    found = responses(cells, upright=False)
+    wider = responses(np.pad(cells, [(REACH,) * 2] * 2 + [(0, 0)], "symmetric"), upright=False)
+    inside = np.s_[REACH:-REACH, REACH:-REACH]
+    for name in (name for name in found if not name.startswith("ridge")):
+        np.testing.assert_allclose(found[name], wider[name][inside], atol=0.01)

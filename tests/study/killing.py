@@ -8,6 +8,7 @@ import multiprocessing
 import shutil
 import time
 from contextlib import closing
+from dataclasses import fields
 from itertools import count
 from pathlib import Path
 
@@ -75,6 +76,10 @@ def _kill_once(context, folder, kind, number, delay_s):
         return set(filter(None, messages))
 
 
+def _tables(state):
+    return [getattr(state, each.name) for each in fields(state)]
+
+
 def _check(folder, confirmed):
     with Study(folder) as study:
         state = study.state
@@ -91,7 +96,7 @@ def _check(folder, confirmed):
     for migrated in list(folder.parent.glob("migrate *")):
         with closing(Database(_FORMAT_1)) as original, Study(migrated) as study:
             assert not study.read_only
-            assert vars(study.state) == vars(original.read_state()), "half a migration"
+            assert _tables(study.state) == _tables(original.read_state()), "half a migration"
         assert list_backups(migrated), "migrated without a backup"
         shutil.rmtree(migrated)
 

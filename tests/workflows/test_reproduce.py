@@ -15,13 +15,15 @@ from tests.textures import add_images, fill, texture
 
 
 def test_splitting_within_patients_finds_what_is_not_there(study):
-    """Each patient has a grain of their own, which says nothing of their label."""
+    """Each patient has a grain and contrast of their own, which says nothing of their label."""
     rng, images = np.random.default_rng(0), []
-    for patient, grain in enumerate(np.geomspace(0.5, 4, 10)):
-        for _ in range(4):
-            field = gaussian_filter(rng.normal(size=(48, 48)), grain)
-            image = (140 + 25 * field / field.std()).clip(0, 255).astype(np.uint8)
-            images.append((f"P{patient}", "AB"[patient % 2], image))
+    for patient, grain in enumerate(np.geomspace(0.5, 4, 6)):
+        contrast, deep = rng.uniform(8, 35), rng.uniform(0.5, 3)
+        for _ in range(6):
+            field = gaussian_filter(rng.normal(size=(48, 96)), (deep, grain))
+            image = (140 + contrast * field / field.std()).clip(0, 255).astype(np.uint8)
+            air = rng.integers(1, 9, (20, 96), np.uint8)
+            images.append((f"P{patient}", "AB"[patient % 2], np.vstack([air, image])))
     add_images(study, images, axes="zx")
     (found,) = reproduce(study, ["bscan-texture"]).papers
     assert found.protocol == "leaving out one region at a time"

@@ -41,7 +41,7 @@ _SWITCH = (
 
 
 @dataclass(frozen=True, eq=False)
-class Preview:
+class LivePreview:
     """What a model of ``state`` makes of a scan. ``fits`` and ``on_slides`` are by slide."""
 
     state: State
@@ -65,12 +65,12 @@ class Preview:
 
 def make_preview(
     learner: LiveLearner,
-    last: Preview | None,
+    last: LivePreview | None,
     state: State,
     scan: ScanRecord,
     prepared: PreparedScan,
     progress: Progress,
-) -> Preview:
+) -> LivePreview:
     fresh = last is not None and last.state is state
     model = last.model if last and fresh else learner.refit(state, progress.part(0, 0.7))
     prediction = learner.paint(model, state, scan, prepared, progress.part(0.7, 1))
@@ -98,13 +98,13 @@ def make_preview(
     wide = ndimage.uniform_filter(doubts[::step, ::step], 9)
     y, x = np.multiply(np.unravel_index(wide.argmax(), wide.shape), step).tolist()
     colours = table[prediction.calls]
-    return Preview(state, scan, model, prediction, colours, unsure, (x, y), fits, on_slides)
+    return LivePreview(state, scan, model, prediction, colours, unsure, (x, y), fits, on_slides)
 
 
 class _Keeper(Tool):
     hint = "Click a coloured area of the preview to keep it as a region, marked as proposed."
 
-    def __init__(self, pen: Pen, shown: Value[Preview | None]) -> None:
+    def __init__(self, pen: Pen, shown: Value[LivePreview | None]) -> None:
         self._pen, self._shown = pen, shown
 
     def click(self, pane: Pane, point: Point) -> None:
@@ -141,8 +141,8 @@ class LivePanel(QWidget):
         self._step, self._desk = step, desk
         self._follower = Follower(desk.jobs, for_scan=False)
         self._learner: LiveLearner | None = None
-        self._last: Preview | None = None
-        self._shown: Value[Preview | None] = Value(None)
+        self._last: LivePreview | None = None
+        self._shown: Value[LivePreview | None] = Value(None)
         self._keeper = _Keeper(pen, self._shown)
         self.switch, self.unsure = QCheckBox("Learn while I label"), QCheckBox("Least sure")
         self.switch.setToolTip(tooltip(_SWITCH))
@@ -203,7 +203,7 @@ class LivePanel(QWidget):
             work = partial(make_preview, self._learner, last, state, scan, prepared)
             self._follower.request("Learning from your labels", work, self._take, self._fail)
 
-    def _take(self, preview: Preview) -> None:
+    def _take(self, preview: LivePreview) -> None:
         self._last = preview
         if preview.scan == self._selection.scan:
             self._show(preview, preview.prediction.not_judged or "")
@@ -214,7 +214,7 @@ class LivePanel(QWidget):
             self.switch.setChecked(False)
             self._desk.report(error)
 
-    def _show(self, preview: Preview | None, note: str = "") -> None:
+    def _show(self, preview: LivePreview | None, note: str = "") -> None:
         set_lines(self._note, [note] * bool(note))
         self._shown.set(preview)
 

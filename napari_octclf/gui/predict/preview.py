@@ -13,7 +13,7 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.evaluation.calling import two_sided
 from napari_octclf.evaluation.wording import count
-from napari_octclf.gui.label.live import Preview, make_preview
+from napari_octclf.gui.label.live import LivePreview, make_preview
 from napari_octclf.gui.panes.canvas import Layer
 from napari_octclf.gui.session import Learning, Selection
 from napari_octclf.gui.tasks import JobDesk
@@ -75,14 +75,14 @@ class FirstLook(QObject):
             train()
             return
 
-        def work(progress: Progress) -> Preview | None:
+        def work(progress: Progress) -> LivePreview | None:
             # What is wrong with the labels is for the training to say.
             with suppress(OctclfError):
                 learner, few = LiveLearner(study), few_labelled(state, scan)
                 return make_preview(learner, None, few, scan, prepared, progress)
             return None
 
-        def done(preview: Preview | None) -> None:
+        def done(preview: LivePreview | None) -> None:
             if not selection.blind.value:
                 train()
                 if preview is not None and self._training.busy and selection.prepared is prepared:
@@ -90,7 +90,7 @@ class FirstLook(QObject):
 
         self._desk.run("Making a preview", work, done, key=FIRST_LOOK)
 
-    def _draw(self, preview: Preview) -> None:
+    def _draw(self, preview: LivePreview) -> None:
         found, layer = preview.prediction, Layer(preview.colours)
         first, *others = preview.legend(unsure=False)
         if two_sided(found.suspicious):
