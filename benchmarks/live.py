@@ -18,11 +18,10 @@ import shapely
 from scipy import ndimage
 
 from benchmarks.measure import FULL_SIZE, reference_data, show
+from benchmarks.overlay import imported, plain, simulated
 from benchmarks.phantoms import as_scan, large_export
 from napari_octclf.core.geometry import rasterise
 from napari_octclf.core.scan import Plane, plane_shape
-from napari_octclf.importing.add import import_manifest
-from napari_octclf.simulation.cohort import write_lesion_cohort
 from napari_octclf.study.placement import training_regions
 from napari_octclf.study.records import Region
 from napari_octclf.study.study import Study
@@ -56,12 +55,8 @@ def stroke(scan, truth, where, rng):
     )  # fmt: skip
 
 
-def by_strokes(name, folder, manifest):
-    import_manifest(folder, manifest)
-    with Study(folder) as study:
-        with study.edit("Say") as edit:
-            for tissue in study.state.diagnoses:
-                edit.say_suspicious(tissue, tissue.name != "Healthy")
+def by_strokes(name, study):
+    with study:
         state, learner, rng = study.state, LiveLearner(study), np.random.default_rng(0)
         bad = [tissue.id for tissue in state.diagnoses if tissue.suspicious]
         truths = {scan.id: classes_of(state, scan) for scan in state.scans.values()}
@@ -152,8 +147,9 @@ def main(folder):
     if "delay" in sys.argv:
         delay(folder)
     else:
-        by_strokes("simulated", folder / "a", write_lesion_cohort(folder / "cohort", 16, 4))
-        by_strokes("oct-fluid", folder / "b", reference_data() / "oct-fluid/manifest.csv")
+        by_strokes("plain blocks", plain(folder / "a", 16, 4, 0))
+        by_strokes("the simulator", simulated(folder / "b", 16, 4, 0))
+        by_strokes("oct-fluid", imported(folder / "c", reference_data() / "oct-fluid/manifest.csv"))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """What the overlay finds on new patients: ``python -m benchmarks.overlay [ROW]...``.
 
-The rows are fluid, outlines, diagnoses, plain, plain-diagnoses, demo and nothing. A simulated
-cohort trains a model, which then paints fresh simulated patients.
+The rows are fluid, outlines, diagnoses, plain, plain-diagnoses, plain-strokes, demo and nothing.
+A simulated cohort trains a model, which then paints fresh simulated patients.
 """
 
 import sys
@@ -63,8 +63,8 @@ def show(name, validation, started, least_pixels=0):
     )
 
 
-def fresh(name, folder, make, labelling, check=False):
-    study = make(folder / "old", 24, 12, 11, labelling)
+def fresh(name, folder, make, labelling, check=False, patients=(24, 12)):
+    study = make(folder / "old", *patients, 11, labelling)
     new, started = make(folder / "new", 24, 20, 12), time.perf_counter()
     show(name, validate_saved(new, train(study, AUTO)), started)
     if check:
@@ -105,6 +105,7 @@ ROWS = {
     "diagnoses": lambda at: fresh("Simulator, diagnoses alone", at, simulated, "diagnosis"),
     "plain": lambda at: fresh("Plain blocks, outlines", at, plain, "outlines"),
     "plain-diagnoses": lambda at: fresh("Plain blocks, diagnoses alone", at, plain, "diagnosis"),
+    "plain-strokes": lambda at: fresh("Plain blocks, strokes", at, plain, "strokes", False, (8, 0)),
     "demo": demo,
     "nothing": nothing,
 }
