@@ -38,7 +38,7 @@ def test_a_bscan_with_one_label_teaches_the_mean_of_all_its_windows(study):
     mean = np.concatenate([image[box][tissue[box]] for box in boxes]).mean()
     chosen, taught = samples.features[:, 0], samples.taught[:, 0]
     assert abs(samples.pool(taught) - mean) < 1e-3 < 0.2 < abs(samples.pool(chosen) - mean)
-    np.testing.assert_allclose(taught.std(), chosen.std() / 2, rtol=1e-3)
+    np.testing.assert_allclose(taught.std(), chosen.std() * 0.65, rtol=1e-3)
     # Beside outlines, a window must teach as it is.
     draw(study, scan_id, "B", shapely.box(40, 2, 48, 30), plane="bscan", bscan=0)
     assert gather(study, small(window_px=40)).dataset().samples[0].evened is None

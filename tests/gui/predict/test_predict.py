@@ -213,7 +213,8 @@ def test_findings_follow_corrections_locks_and_a_watched_folder(
     user.answer(folder.parent, lambda choices: choices[1])
     user.press("Watch a folder…")
     user.qtbot.waitUntil(lambda: len(session.learning.scores.value) == 9, timeout=60_000)
-    assert "Not judged: New/bad.tif" in user.text(user.workspace.findChild(StudyFindings))
+    findings = user.workspace.findChild(StudyFindings)
+    user.qtbot.waitUntil(lambda: "Not judged: New/bad.tif" in user.text(findings), timeout=60_000)
     user.press("Stop watching")
     assert session.learning.scores.value[max(study.state.scans)].areas
     assert worklist(user)[max(study.state.scans)].name == "New"
