@@ -67,7 +67,7 @@ def pixel_set(dataset: Dataset, seed: int, progress: Progress = SILENT) -> Pixel
     )
     if (between := (dataset.strengths == "unlabelled")[samples.region]).any():
         pixels = _between_strokes(pixels, dataset, between, progress.quiet())
-    if (bags := (suspicious & (dataset.strengths == "somewhere"))[samples.region]).any():
+    if (bags := dataset.sought[samples.region]).any():
         pixels = _from_diagnoses(pixels, dataset, bags, progress)
     pixels = replace(pixels, views=(local, np.ones_like(local)))
     return _balanced(pixels, dataset.suspicious, samples.near)

@@ -321,6 +321,17 @@ class Dataset:
     def n_classes(self) -> int:
         return len(self.suspicious)
 
+    @property
+    def sought(self) -> Mask:
+        """The labels which say only that a disease is somewhere in the specimen."""
+        return np.asarray(self.suspicious[self.labels] & (self.strengths == "somewhere"))
+
+    def mostly(self, *strengths: str) -> bool:
+        """Whether at least half of the patients with disease have it labelled in these ways."""
+        ill = self.suspicious[self.labels]
+        some = ill & np.isin(self.strengths, strengths)
+        return 2 * len(set(self.patients[some])) >= len(set(self.patients[ill])) > 0
+
     def of(self, regions: Mask) -> "Dataset":
         columns = ("labels", "patients", "specimens", "strengths", "drawn", "scans")
         kept = {name: getattr(self, name)[regions] for name in columns}

@@ -1,20 +1,25 @@
 """Labelled scans as a U-Net learns from them: crops of their cells, each altered at random."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from napari_octclf.core.arrays import Array, Floats, Ints, Mask
-from napari_octclf.core.parallel import blocks
+from napari_octclf.core.parallel import blocks, thread_map
+from napari_octclf.core.progress import Progress
 from napari_octclf.evaluation.calling import NEIGHBOURS
 from napari_octclf.features.filters import layer_depths_mm
+from napari_octclf.methods.sampling import Dataset, KnownScan, cell_owners
 
 UNKNOWN = -1
+# All scenes together hold about so many values.
+_MOST_VALUES = 200_000_000
 # A scan that is too large to keep is cut into tiles of this many cells across.
 _TILE = 128
 # A lesion is drawn as often as this power of its size, and a speck of few cells less than that.
@@ -56,6 +61,35 @@ class Scene:
         chosen = [box for box in known if ill[self.classes[box]].any()][: count // 2]
         chosen += [box for box in known if box not in chosen][: count - len(chosen)]
         return [Scene(self.patient, self.cells[b].copy(), self.classes[b].copy()) for b in chosen]
+
+
+class Found(NamedTuple):
+    """The cells that a search takes for a scan's lesions, and those that it takes for clear."""
+
+    lesion: Mask
+    clear: Mask
+
+
+def scenes_of(
+    dataset: Dataset, found: Mapping[KnownScan, Found], progress: Progress
+) -> list[Scene]:
+    """Return what the labels, and any search, say of their scans' cells."""
+    samples, scans = dataset.samples[0], list(dict.fromkeys(dataset.scans))
+    most = _MOST_VALUES // samples.channels >> (len(scans) - 1).bit_length()
+    said = np.where(dataset.sought | (dataset.strengths == "unlabelled"), UNKNOWN, dataset.labels)
+    healthy = np.bincount(dataset.labels, ~dataset.suspicious[dataset.labels]).argmax()
+
+    def scenes(scan: KnownScan) -> list[Scene]:
+        features, rows = scan.feature_map(samples.pipeline), np.flatnonzero(dataset.scans == scan)
+        owners = np.append(rows, -1)[cell_owners(features, list(dataset.drawn[rows]))]
+        classes: Array = np.append(said, UNKNOWN).astype(np.int16)[owners]
+        if scan in found:
+            lesion, clear = (np.append(dataset.sought, False)[owners] & m for m in found[scan])
+            classes[clear], classes[lesion] = healthy, dataset.labels[owners[lesion]]
+        assert features.cells is not None
+        return Scene(scan.patient_id, features.cells, classes).within(most, dataset.suspicious)
+
+    return [scene for own in thread_map(scenes, scans, progress.quiet()) for scene in own]
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,13 +24,12 @@ _FLOOR = 1e-4
 
 
 class Blend(NamedTuple):
-    """The U-Nets' share of the log-odds, a factor on any detail in those that is finer than so many
-    cells, and what is then added."""
+    """The U-Nets' share of the log-odds, and a factor on any detail in those that is finer than so
+    many cells."""
 
     say: float
     detail: float
     cells: float
-    shift: float
 
 
 def stacked(network: Weights) -> Weights:
@@ -91,7 +90,7 @@ def blended(probabilities: Floats, scores: Floats, suspicious: Mask, blend: Blen
     say = blend.say
     odds = (1 - say) * np.log(ill.sum(axis=0) / well.sum(axis=0)) + say * scores[0]
     broad = ndimage.gaussian_filter(odds, blend.cells, truncate=3)
-    suspicion = expit(broad + blend.detail * (odds - broad) + blend.shift)
+    suspicion = expit(broad + blend.detail * (odds - broad))
     if len(scores) > 1:
         ill = softmax((1 - say) * np.log(ill) + say * scores[1:], axis=0)
     result = np.empty_like(probabilities)

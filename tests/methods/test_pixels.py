@@ -7,7 +7,7 @@ import pytest
 import shapely
 
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.methods import unet_fitting, unet_teaching
+from napari_octclf.methods import unet_fitting, unet_search
 from napari_octclf.methods.model import load_model, save_model
 from napari_octclf.methods.prediction import NO_CALL, predict
 from napari_octclf.methods.presets import AUTO, recipe_named
@@ -55,17 +55,27 @@ def test_weaker_labels_teach_where_lesions_are(study, labelling, least_dice):
 
 def test_a_search_by_unets_finds_lesions_from_diagnoses(study, monkeypatch):
     """These lesions are plain enough for a short search, which a real study would not need."""
-    monkeypatch.setattr(unet_teaching, "_worth_a_search", lambda *_: True)
-    monkeypatch.setattr(unet_teaching, "_SEARCH_STEPS", 30)
-    monkeypatch.setattr(unet_fitting, "_STEPS", (50, 50))
+    monkeypatch.setattr(unet_search, "_told_apart", lambda *_: 0.5)
+    monkeypatch.setattr(unet_search, "_STEPS", 100)
+    monkeypatch.setattr(unet_fitting, "_STEPS", (120, 120))
     monkeypatch.setattr(unet_fitting, "_LEAST_CELLS", 0)
-    fill_blocks(study, "diagnosis", ill=6, healthy=4)
+    fill_blocks(study, "diagnosis", ill=6, healthy=4, side=144)
     model = train(study, AUTO)
     assert unets_of(model.ensemble.members[0].weights)
-    found, dice, false = measure(painter(model), patients=4)
+    found, dice, false = measure(painter(model), patients=4, side=144)
     assert found > 0.8
     assert dice > 0.6
     assert false <= 0.5
+
+
+def test_a_search_that_tells_specimens_apart_worse_is_dropped(study, monkeypatch):
+    monkeypatch.setattr(unet_search, "_WELL_APART", 1)
+    monkeypatch.setattr(unet_search, "_STEPS", 1)
+    monkeypatch.setattr(unet_fitting, "_LEAST_CELLS", 0)
+    fill_blocks(study, "diagnosis", ill=6, healthy=4)
+    model = train(study, AUTO)
+    assert not unets_of(model.ensemble.members[0].weights)
+    assert measure(painter(model), patients=2)[0] == 1
 
 
 def test_a_call_does_not_depend_on_what_else_is_in_the_field(model):
