@@ -69,7 +69,7 @@ class Describer:
             waves.append(np.zeros((len(used), count), np.float32))
             waves[-1][used] = axes @ rng.normal(size=(axes.shape[1], count))
         spread = (some @ np.hstack(waves)).std(axis=0).clip(1e-3)
-        self._waves = np.hstack(waves) / spread * np.repeat(np.float32([1.5, 1]), _WAVES)
+        self._waves = np.hstack(waves) / spread * np.repeat([1.5, 1], _WAVES).astype("f4")
 
     def __call__(self, features: FeatureMap) -> Patches:
         tissue, places, parts = features.at_centres(features.tissue), [], []
@@ -103,15 +103,15 @@ def recurrence(
     axes, centre = _evening(some, 0.75), some.mean(axis=0)
     galleries = {}
     for patient in np.unique(patients).tolist():
-        own = np.concatenate([scans[k] for k in np.flatnonzero(patients == patient)])
+        own = np.concatenate([scans[k] for k in np.flatnonzero(patients == patient).tolist()])
         own = (own[:: len(own) // _MOST_PATCHES + 1] - centre) @ axes
         galleries[patient] = np.column_stack([-2 * own, (own**2).sum(axis=1)])
 
     def kin(k: int) -> Mask:
         """A diagnosis of few patients is sought by what it shares with the other diseases."""
         alike = holds[:, sought[k]]
-        alike = alike if len(np.unique(patients[alike])) > 2 else holds.any(axis=1)
-        return np.asarray(alike & (patients != patients[k]))
+        few = len(np.unique(patients[alike])) <= 2
+        return np.asarray((holds.any(axis=1) if few else alike) & (patients != patients[k]))
 
     def distance(points: Floats, among: Array) -> Floats:
         ids = np.unique(among)

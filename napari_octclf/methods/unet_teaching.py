@@ -33,8 +33,8 @@ def unets_for(
 ) -> list[Weights]:
     """Return a U-Net fitted without each group of patients, or nothing for each.
 
-    They learn from outlines, or from a search where the ``local`` pixel networks fail. The U-Nets of
-    a ``saved`` model are trained further, if both it and they learn from outlines.
+    They learn from outlines, or from a search where the ``local`` pixel networks fail. The U-Nets
+    of a ``saved`` model are trained further, if both it and they learn from outlines.
     """
     nothing, starts = [Weights() for _ in left_out], []
     found: dict[KnownScan, Found] = {}
