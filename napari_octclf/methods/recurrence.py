@@ -31,7 +31,7 @@ _TOP, _ROUNDS = 0.02, 2
 
 
 @dataclass(frozen=True, eq=False)
-class Patches:
+class Patchwork:
     """A scan's (patch, value) descriptions, and where on the grid of patches those lie."""
 
     values: Floats
@@ -71,7 +71,7 @@ class Describer:
         spread = (some @ np.hstack(waves)).std(axis=0).clip(1e-3)
         self._waves = np.hstack(waves) / spread * np.repeat([1.5, 1], _WAVES).astype("f4")
 
-    def __call__(self, features: FeatureMap) -> Patches:
+    def __call__(self, features: FeatureMap) -> Patchwork:
         tissue, places, parts = features.at_centres(features.tissue), [], []
         shape = tuple(-(-side // _STEP) for side in tissue.shape)
         for band in features.bands():
@@ -88,7 +88,7 @@ class Describer:
         grid = (sums @ np.column_stack([np.cos(phases), np.sin(phases), ones])).reshape(*shape, -1)
         filled = grid[..., -1] >= min(_STEP**2 / 4, max(grid[..., -1].max(), 1))
         pooled = ndimage.gaussian_filter(grid, (0.95, 0.95, 0))[filled]
-        return Patches(pooled[:, :-1] / pooled[:, -1:], filled)
+        return Patchwork(pooled[:, :-1] / pooled[:, -1:], filled)
 
 
 def recurrence(

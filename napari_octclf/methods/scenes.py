@@ -63,7 +63,7 @@ class Scene:
         return [Scene(self.patient, self.cells[b].copy(), self.classes[b].copy()) for b in chosen]
 
 
-class Found(NamedTuple):
+class Traced(NamedTuple):
     """The cells that a search takes for a scan's lesions, and those that it takes for clear."""
 
     lesion: Mask
@@ -71,7 +71,7 @@ class Found(NamedTuple):
 
 
 def scenes_of(
-    dataset: Dataset, found: Mapping[KnownScan, Found], progress: Progress
+    dataset: Dataset, found: Mapping[KnownScan, Traced], progress: Progress
 ) -> list[Scene]:
     """Return what the labels, and any search, say of their scans' cells."""
     samples, scans = dataset.samples[0], list(dict.fromkeys(dataset.scans))

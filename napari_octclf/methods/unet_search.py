@@ -15,7 +15,7 @@ from napari_octclf.methods.feature_maps import FeatureMap
 from napari_octclf.methods.painting import Member, sweep
 from napari_octclf.methods.recurrence import Describer, recurrence
 from napari_octclf.methods.sampling import Dataset, KnownScan
-from napari_octclf.methods.scenes import Found, scenes_of
+from napari_octclf.methods.scenes import Traced, scenes_of
 from napari_octclf.methods.unet_fitting import fit_unets, teach_enough
 from napari_octclf.methods.unet_painting import unet_scores, unets_of
 
@@ -41,7 +41,7 @@ def search(
     local: Sequence[Member],
     seed: int,
     progress: Progress,
-) -> dict[KnownScan, Found]:
+) -> dict[KnownScan, Traced]:
     """Return what is found in each scan, or nothing where the pixel networks do well or no worse.
 
     What recurs in the patients of a diagnosis teaches two U-Nets, each from half of the patients.
@@ -98,10 +98,10 @@ def _near_its_peak(scores: Floats) -> Mask:
     return np.asarray(scores > _BORDER * ndimage.maximum_filter(scores, _AROUND).clip(0))
 
 
-def _with_rim(lesion: Mask, recurs: Floats, may_be_clear: Mask | bool = True) -> Found:
+def _with_rim(lesion: Mask, recurs: Floats, may_be_clear: Mask | bool = True) -> Traced:
     apart = ndimage.distance_transform_edt(~lesion) if lesion.any() else np.inf
     rim = (apart < _RIM[1]) & ~_near_its_peak(recurs)
-    return Found(lesion, (rim | (recurs < _COMMON) & may_be_clear) & (apart > _RIM[0]))
+    return Traced(lesion, (rim | (recurs < _COMMON) & may_be_clear) & (apart > _RIM[0]))
 
 
 def _recurring(dataset: Dataset, rng: np.random.Generator, progress: Progress) -> Scores:

@@ -10,7 +10,7 @@ from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import Plane
 from napari_octclf.methods.painting import Member
 from napari_octclf.methods.sampling import Dataset, KnownScan
-from napari_octclf.methods.scenes import Found, scenes_of
+from napari_octclf.methods.scenes import Traced, scenes_of
 from napari_octclf.methods.unet_fitting import fit_unets, teach_enough
 from napari_octclf.methods.unet_painting import Blend, blend_of, stacked, unets_of
 from napari_octclf.methods.unet_search import search
@@ -37,7 +37,7 @@ def unets_for(
     of a ``saved`` model are trained further, if both it and they learn from outlines.
     """
     nothing, starts = [Weights() for _ in left_out], []
-    found: dict[KnownScan, Found] = {}
+    found: dict[KnownScan, Traced] = {}
     if not dataset.mostly("outline", "whole"):
         found = search(dataset, left_out, local, seed, progress.part(0, 0.45))
         if not found:
