@@ -33,15 +33,20 @@ def no_call(model):
     show("No call on familiar tissue", f"{np.mean(list(shares.values())):.1%}", "at most 10%")
     for tissue, share in shares.items():
         show(f"  {tissue}", f"{share:.1%}")
+    for size in (1500, 2200):
+        patch(model, size)
+
+
+def patch(model, size):
     inside = [
         np.mean(
             found.calls[(specimen.truth == tissue_code(FOREIGN)) & (found.calls > 0)] == NO_CALL
         )
         for specimen, found in new_patients(
-            model, HEALTHY, lambda _: [Lesion(FOREIGN, 2200, (0.4, 0.5))]
+            model, HEALTHY, lambda _: [Lesion(FOREIGN, size, (0.4, 0.5))]
         )
     ]
-    show("No call on a 2.2 mm patch of fat inside a healthy tube", f"{np.mean(inside):.1%}")
+    show(f"No call on a {size} µm patch of fat in a healthy tube", f"{np.mean(inside):.1%}")
 
 
 if __name__ == "__main__":

@@ -101,6 +101,9 @@ _BLUR = {Plane.ENFACE: 4.0, Plane.BSCAN: 1.75}
 # A new patient's lesion is often a little unfamiliar. So a patch of fewer asked cells than this,
 # about 0.9 mm², is withheld only if it is plainly so.
 _LARGE, _PLAINLY = 60, 1.5
+# A patch that is only just unfamiliar is mottled. It takes in what is on average this strange, up
+# to so many steps out.
+_NEARLY, _RAGGED = 0.85, 5
 _BLOCK_PIXELS = 250_000
 # What follows the classes in a vote.
 _STRANGENESS, _UNFAMILIAR, _WEIGHT = -3, -2, -1
@@ -241,6 +244,8 @@ def _withhold_patches(votes: Floats) -> None:
     asked, odd = (ndimage.uniform_filter(1.0 * (strange > limit), _PATCH) for limit in (0, 1))
     core = (odd > _MOST * asked) & (asked > 0.3)
     patches = ndimage.binary_propagation(core & (strange > 1), mask=strange > 1)
+    nearly = ndimage.uniform_filter(strange, 3) > _NEARLY
+    patches = ndimage.binary_dilation(patches, iterations=_RAGGED, mask=nearly)
     patches = ndimage.binary_fill_holes(patches) | (core & (strange > 0))
     numbers, count = ndimage.label(patches)
     sizes, sums = (

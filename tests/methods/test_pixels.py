@@ -12,6 +12,7 @@ from napari_octclf.methods.model import load_model, save_model
 from napari_octclf.methods.prediction import NO_CALL, predict
 from napari_octclf.methods.presets import AUTO, recipe_named
 from napari_octclf.methods.unet_painting import unets_of
+from napari_octclf.simulation.cohort import make_demo
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.areas import adopt_area, rank_areas
 from napari_octclf.workflows.live import LiveLearner, doubt
@@ -96,6 +97,16 @@ def test_foreign_tissue_gets_no_call_and_a_scan_of_it_is_not_judged(model):
     assert (prediction.calls[45:105, 45:105] == NO_CALL).mean() > 0.9
     assert (prediction.calls[:, 130:] == 1).all()
     assert prediction.not_judged is None
+
+
+def test_the_demos_fat_gets_no_call_and_its_lesion_a_call(tmp_path, monkeypatch):
+    """Fat is only just unfamiliar. The U-Nets play no part in that, and would only take time."""
+    monkeypatch.setattr(unet_fitting, "_LEAST_CELLS", np.inf)
+    with Study(make_demo(tmp_path / "demo")) as demo:
+        calls = predict_scan(demo, train(demo, AUTO), 20).calls
+    assert (calls[160:200, 55:95] == NO_CALL).all()
+    assert 0.05 < (calls == NO_CALL).sum() / (calls > 0).sum() < 0.2
+    assert not (calls[125:155, 170:200] == NO_CALL).any()
 
 
 def test_a_lower_threshold_never_calls_less_and_costs_are_stated(model):
