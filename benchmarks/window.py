@@ -167,7 +167,7 @@ def learning(workspace, pulse):
     pulse.during(workspace, "painting a full-size volume", paint)
     assert session.learning.overlay.value is not None
     session.step.set("Train")
-    presets.setCurrentText("ctsw")
+    presets.setCurrentIndex(presets.findData("ctsw"))
     presets.activated.emit(presets.currentIndex())
     # The default would only train again for each fold, and take minutes.
     pulse.during(workspace, "validating ctsw", partial(press, workspace, "Validate"))

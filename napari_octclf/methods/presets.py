@@ -44,18 +44,22 @@ class Preset:
     """A recipe with what the window says about it."""
 
     recipe: Recipe
+    title: str
     summary: str
 
 
-def _preset(summary: str, **method: object) -> Preset:
-    return Preset(Recipe.of(Method.model_validate(method)), summary)
+def _preset(title: str, summary: str, **method: object) -> Preset:
+    return Preset(Recipe.of(Method.model_validate(method)), title, summary)
 
 
 _PRESETS = (
     Preset(
-        AUTO, "Judges every pixel. Where each scan has one label, combines the papers' methods."
+        AUTO,
+        "Recommended",
+        "Judges every pixel. Where each scan has one label, combines the papers' methods.",
     ),
     _preset(
+        "Every pixel",
         "Judges every pixel from the tissue around it, near and far.",
         name="pixels",
         view=Stack(),
@@ -63,6 +67,7 @@ _PRESETS = (
         classifier=PixelNetwork(),
     ),
     _preset(
+        "OCT with SHG",
         "Judges every pixel from the OCT, an aligned image named SHG, or both.",
         name="two-modalities",
         view=Paired(),
@@ -70,6 +75,7 @@ _PRESETS = (
         classifier=PixelNetwork(),
     ),
     _preset(
+        "Surface texture",
         "Judges squares by the texture of the surface.",
         name="haralick-2d",
         view=FirstImage(),
@@ -77,6 +83,7 @@ _PRESETS = (
         classifier=Svm(),
     ),
     _preset(
+        "Texture in depth",
         "Judges squares by the texture of the top half millimetre.",
         name="haralick-3d",
         view=Multilayer(),
@@ -84,6 +91,7 @@ _PRESETS = (
         classifier=SvmOrLda(),
     ),
     _preset(
+        "Patterns in depth",
         "Judges squares by fine and coarse patterns in the top half millimetre.",
         name="ctsw",
         view=Multilayer(second_pass=True),
@@ -91,6 +99,7 @@ _PRESETS = (
         classifier=SvmOrLda(),
     ),
     _preset(
+        "Fading of light",
         "Judges squares by how fast light fades. Needs spacing and an intensity scale.",
         name="scattering",
         view=Scattering(),
@@ -98,6 +107,7 @@ _PRESETS = (
         classifier=Logistic(spearman_limit=0.5),
     ),
     _preset(
+        "Cross-sections",
         "Judges cross-sections by their texture and fading.",
         name="bscan-texture",
         view=AveragedBscan(),
@@ -105,6 +115,7 @@ _PRESETS = (
         classifier=Rvm(),
     ),
     _preset(
+        "Fibres in slices",
         "Counts small patterns, such as fibres, in slices.",
         name="textons-2d",
         view=Stack(depth_um=250),
@@ -113,6 +124,7 @@ _PRESETS = (
         windows_across=2,
     ),
     _preset(
+        "Fibres in 3-D",
         "Counts small patterns, such as fibres, in three dimensions.",
         name="textons-3d",
         view=Stack(depth_um=250, needs_depth=True),
@@ -121,6 +133,7 @@ _PRESETS = (
         windows_across=2,
     ),
     _preset(
+        "Network for slices",
         "A network that has learnt from photographs scores each slice.",
         name="vgg",
         view=Stack(),
@@ -130,6 +143,7 @@ _PRESETS = (
         steps=2,
     ),
     _preset(
+        "Network by depth",
         "A network that reads the en-face slices in order of depth.",
         name="conv-lstm",
         view=Stack(needs_depth=True),
@@ -138,6 +152,7 @@ _PRESETS = (
         windows_across=2,
     ),
     _preset(
+        "Network for blocks",
         "A network that reads each square as a block.",
         name="cnn-3d",
         view=Stack(needs_depth=True),
@@ -146,6 +161,7 @@ _PRESETS = (
         windows_across=2,
     ),
     _preset(
+        "Learnt from photos",
         "Describes squares with a network that has learnt from photographs.",
         name="embedding",
         view=Multilayer(),
@@ -165,9 +181,13 @@ def _from_extensions(taken: Collection[str]) -> Iterator[Preset]:
         view = next((each for each in views if each.content in kind.reads), None)
         classifier = next((each for each in classifiers if each.takes == kind.gives), None)
         if view and classifier and name.lower() not in taken:
-            summary = f"{kind.title}, from an extension."
             yield _preset(
-                summary, name=name.lower(), view=view, extractor=kind(), classifier=classifier
+                kind.title,
+                "From an extension.",
+                name=name.lower(),
+                view=view,
+                extractor=kind(),
+                classifier=classifier,
             )
 
 

@@ -112,8 +112,9 @@ class User:
             self.wait()
 
     def choose(self, combo, text):
-        """Pick an entry of a drop-down list."""
+        """Pick from a drop-down list by how an entry starts, or what it has in brackets."""
         index = combo.findText(text, Qt.MatchFlag.MatchStartsWith)
+        index = index if index >= 0 else combo.findText(f"({text}", Qt.MatchFlag.MatchContains)
         assert index >= 0, f"{text!r} is not in {[combo.itemText(i) for i in range(combo.count())]}"
         self.clicks += 2
         combo.setCurrentIndex(index)

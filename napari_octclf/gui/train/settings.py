@@ -95,7 +95,8 @@ class MethodChooser(QWidget):
         super().__init__()
         self.presets = combo_box()
         for name, preset in PRESETS.items():
-            self.presets.addItem(name + " (not installed)" * bool(missing(preset.recipe)), name)
+            lacking = ", not installed" * bool(missing(preset.recipe))
+            self.presets.addItem(f"{preset.title} ({name}{lacking})", name)
         self.presets.setMaxVisibleItems(len(PRESETS))
         self.presets.activated.connect(self._reset)
         self._summary = label(role="hint")
@@ -117,7 +118,7 @@ class MethodChooser(QWidget):
             button("Reset the method", self._reset, tip="Go back to the method's own settings."),
         )
         self._automatic = label(
-            "auto picks its own parts. Choose another method to set them.", "hint"
+            "This method picks its own parts. Choose another to set them.", "hint"
         )
         self.advanced = column(self._automatic, self._parts)
 
