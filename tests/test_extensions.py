@@ -36,7 +36,7 @@ if __name__ == "__main__":
     main(["train", study, *chosen, "--out", model, "--json"])
     app = QApplication([])
     chooser = settings.MethodChooser()
-    chooser.presets.setCurrentText("percentiles")
+    chooser.presets.setCurrentIndex(chooser.presets.findData("percentiles"))
     chooser.presets.activated.emit(0)
     chooser.classifier.kinds.setCurrentText("Nearest class mean")
     chooser.classifier.kinds.activated.emit(0)
