@@ -95,7 +95,7 @@ _MIXED_WEIGHT = 0.01
 _UNFAMILIAR_SHARE = 0.9
 # The pixel method asks every so many cells whether they are familiar, and withholds a patch in
 # which most of five by five are not.
-_ASKED_EVERY, _PATCH, _MOST = 6, 5, 0.75
+_ASKED_EVERY, _PATCH, _MOST = 6, 5, 0.55
 # How many cells' verdicts are averaged. A B-scan has thin layers.
 _BLUR = {Plane.ENFACE: 4.0, Plane.BSCAN: 1.75}
 # A new patient's lesion is often a little unfamiliar. So a patch of fewer asked cells than this,
