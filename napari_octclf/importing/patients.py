@@ -26,7 +26,7 @@ from napari_octclf.core.scan import Scan, ScanDescription, ScanKind
 from napari_octclf.importing.copies import Candidate, find_copies, projections
 from napari_octclf.importing.manifest import Remarks
 from napari_octclf.importing.store import Checked, CheckedScan
-from napari_octclf.io.scans import read_scan
+from napari_octclf.io.scans import reread_scan
 from napari_octclf.study.cache import ArrayCache
 from napari_octclf.study.cases import merge_patients
 from napari_octclf.study.database import UNCOMPARED
@@ -366,7 +366,7 @@ def _same_pixels(new: _Listed, other: _Listed, progress: Progress) -> bool:
         return scan.block(rows).astype(np.float32)
 
     try:
-        first, second = (read_scan(s.path, s.description, progress.quiet()) for s in (new, other))
+        first, second = (reread_scan(s.path, s.description, progress.quiet()) for s in (new, other))
         return first.shape == second.shape and all(
             np.array_equal(as_float(first, rows), as_float(second, rows), equal_nan=True)
             for rows, _ in progress.quiet().steps(blocks(first.shape[0], 16))
@@ -426,7 +426,7 @@ def _stored(study: Study | None, scan: _Listed, progress: Progress) -> tuple[Byt
     wanted = 3 if ScanKind.of(scan.shape) is ScanKind.VOLUME else 1
     kept = tuple(p for n in range(wanted) if (p := cache.get(str(n))) is not None)
     if len(kept) < wanted:
-        kept = projections(read_scan(scan.path, scan.description, progress.quiet()), progress)
+        kept = projections(reread_scan(scan.path, scan.description, progress.quiet()), progress)
         for number, picture in enumerate(kept):
             cache.put(str(number), picture)
     return kept

@@ -230,6 +230,12 @@ def arrange(path: Path, stored: StoredArray, wanted: ScanDescription) -> Arrange
         )
     spacing, doubts = _spacing(path, stored, axes, wanted)
     description = wanted.over(stored.said.but(spacing=spacing)).but(axes=axes)
+    if stored.gapped and getattr(description.spacing, axes[0]):
+        raise OctclfError(
+            f"{path} lacks so many slices that sizes measured across them would be too small. Put "
+            "them back, or put each unbroken run in a folder of its own. If none is missing, "
+            "number them 1, 2, 3 and so on."
+        )
     if stored.data.dtype.kind in "fc" and wanted.db_range is not None:
         raise OctclfError(
             f"{path} holds floating-point values, which have no lowest and highest grey level for "
@@ -389,6 +395,12 @@ def read_scan(
     """
     path = Path(path)
     return load(path, arrange(path, open_stored(path, description), description), progress)
+
+
+def reread_scan(path: Path, description: ScanDescription, progress: Progress = SILENT) -> Scan:
+    """Read a scan that a study holds, which format 1 let in with any gap."""
+    stored = replace(open_stored(path, description), gapped=False)
+    return load(path, arrange(path, stored, description), progress)
 
 
 def load(path: Path, arranged: Arranged, progress: Progress = SILENT) -> Scan:

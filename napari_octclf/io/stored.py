@@ -7,7 +7,7 @@ import struct
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from gzip import BadGzipFile
 from itertools import pairwise
@@ -61,6 +61,8 @@ class StoredArray:
         The depth step has been divided by a refractive index: that of ``said``, or an unknown one.
     open_ended
         Nothing says how many slices there should be, so the first few read like a whole scan.
+    gapped
+        So many slices are missing along the first axis that no spacing is true of it.
     """
 
     data: LazyArray
@@ -71,6 +73,7 @@ class StoredArray:
     z_is_nominal: bool = False
     z_in_tissue: bool = False
     open_ended: bool = False
+    gapped: bool = False
 
 
 def spatial_shape(stored: StoredArray, axes: str | None = None) -> tuple[int, ...]:
@@ -231,14 +234,15 @@ def least_step(numbers: Sequence[Decimal]) -> Decimal:
     return min(after - before for before, after in pairwise(sorted(numbers)))
 
 
-def gaps(path: Path, numbers: Sequence[Decimal]) -> list[str]:
-    """Return a note on the slices that are missing from a numbered series, if any are."""
+def with_gaps(stored: StoredArray, path: Path, numbers: Sequence[Decimal]) -> StoredArray:
+    """Note the slices that are missing from a numbered series. Up to one in fifty do no harm."""
     step = least_step(numbers)
-    missing = [f"{a} and {b}" for a, b in pairwise(numbers) if b - a >= 2 * step]
-    if not missing:
-        return []
-    return [
-        f"{path.name} has a gap: slices are missing between numbers {', '.join(missing[:8])}"
-        f"{', and more' * (len(missing) > 8)}. The rest were joined, so distances across a gap "
-        "are too short."
-    ]
+    missing = {f"{a} and {b}": (b - a) // step - 1 for a, b in pairwise(sorted(numbers))}
+    if not (between := [names for names, count in missing.items() if count]):
+        return stored
+    note = (
+        f"{path.name} has a gap: slices are missing between numbers {', '.join(between[:8])}"
+        f"{', and more' * (len(between) > 8)}."
+    )
+    gapped = 50 * sum(missing.values()) > len(numbers)
+    return replace(stored, notes=(*stored.notes, note), gapped=gapped)

@@ -12,7 +12,7 @@ from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.records import content_key
 from napari_octclf.core.scan import ScanDescription
 from napari_octclf.io.fingerprint import fingerprint, size_and_time
-from napari_octclf.io.scans import read_scan
+from napari_octclf.io.scans import reread_scan
 from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.study.cache import ArrayCache
 from napari_octclf.study.records import ScanRecord, SlideRecord, Source
@@ -88,5 +88,5 @@ class ScanHandle:
 
     def open(self, progress: Progress = SILENT) -> PreparedScan:
         check_source(self.path, self.record.source, progress, self.study_cache)
-        scan = read_scan(self.path, self.record.description, progress)
+        scan = reread_scan(self.path, self.record.description, progress)
         return PreparedScan(scan, self.record.corrections, self.cache)

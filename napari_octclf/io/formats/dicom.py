@@ -29,10 +29,10 @@ from napari_octclf.io.stored import (
     byte_count,
     check_holds,
     choose_part,
-    gaps,
     length_um,
     reading,
     sized,
+    with_gaps,
 )
 
 _PIXEL_TAGS = (0x7FE00010, 0x7FE00008, 0x7FE00009)
@@ -146,11 +146,9 @@ def read_series(folder: Path, paths: Sequence[Path], wanted: ScanDescription) ->
     rescaled = any(_rescaling(one) != (1, 0) for one in slices)
     dtype = np.dtype(np.float32) if rescaled else first.dtype
     stored = _scan(folder, Pages((len(files), *first.shape[1:]), dtype, read_slice), slices, wanted)
-    missing = (
-        gaps(folder, sorted(Decimal(int(n)) for n in numbers)) if numbered and not placed else []
-    )
-    said = stored.said.but(array=stored.said.array or name)
-    return replace(stored, said=said, notes=(*stored.notes, *missing))
+    if numbered and not placed:
+        stored = with_gaps(stored, folder, [Decimal(int(n)) for n in numbers])
+    return replace(stored, said=stored.said.but(array=stored.said.array or name))
 
 
 def _rescaling(one: _Slice) -> tuple[float, float]:

@@ -15,7 +15,14 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.scan import ScanDescription
 from napari_octclf.io.formats.registry import files_of, format_of, is_dicom, open_stored
 from napari_octclf.io.lazy import Pages
-from napari_octclf.io.stored import StoredArray, gaps, least_step, reading, sized, spatial_shape
+from napari_octclf.io.stored import (
+    StoredArray,
+    least_step,
+    reading,
+    sized,
+    spatial_shape,
+    with_gaps,
+)
 
 # A number, with the dash or spaces before it.
 _WHOLE = re.compile(r" *([-+−]?) *(\d+)")
@@ -55,7 +62,7 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
     _check_alike(path, files, slices)
     first, numbers = slices[0], _numbers(path, files)
     files = [file for _, file in sorted(zip(numbers, files, strict=True))]
-    notes = [*first.notes, *gaps(path, sorted(numbers))]
+    notes = [*first.notes]
     if others:
         left_out = ", ".join(file.name for file in others[:5]) + ", …" * (len(others) > 5)
         notes.append(f"These images in {path.name} are not part of its series: {left_out}.")
@@ -66,7 +73,7 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
             return np.asarray(open_stored(files[number], ScanDescription()).data[...])
 
     axes = first.said.axes
-    return StoredArray(
+    stored = StoredArray(
         Pages((len(files), *first.data.shape), first.data.dtype, read_slice),
         (None, *first.steps_um),
         first.said.but(axes=f"y{axes}" if axes in ("zx", "xz") else None, array=None),
@@ -75,6 +82,7 @@ def read(path: Path, wanted: ScanDescription) -> StoredArray:
         z_in_tissue=first.z_in_tissue,
         open_ended=True,
     )
+    return with_gaps(stored, path, numbers)
 
 
 def _mixed(path: Path, one: Path, another: Path) -> OctclfError:

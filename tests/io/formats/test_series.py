@@ -3,8 +3,8 @@ import pytest
 import tifffile
 
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.core.scan import describe
-from napari_octclf.io.scans import read_scan
+from napari_octclf.core.scan import Spacing, describe
+from napari_octclf.io.scans import read_scan, reread_scan
 
 BSCANS = describe(axes="yzx")
 
@@ -21,8 +21,20 @@ def test_natural_order_stray_files_and_gaps(tmp_path):
         (tmp_path / stray).write_bytes(b"stray")
     scan = read_scan(tmp_path, BSCANS)
     assert list(scan.data[:, 0, 0]) == [0, 1, 2, 3, 4]
-    assert "between numbers 3 and 9" in scan.notes[0]
-    assert "overview.tif" in scan.notes[1]
+    assert "between numbers 3 and 9" in scan.notes[1]
+    assert "overview.tif" in scan.notes[0]
+
+
+def test_sizes_are_not_measured_across_a_wide_gap(tmp_path):
+    write(tmp_path, [f"{number}.tif" for number in range(101) if number != 40])
+    spaced = BSCANS.but(spacing=Spacing(y=10))
+    assert read_scan(tmp_path, spaced).shape[0] == 100
+    for number in range(60, 70):
+        (tmp_path / f"{number}.tif").unlink()
+    with pytest.raises(OctclfError, match="lacks so many slices"):
+        read_scan(tmp_path, spaced)
+    assert read_scan(tmp_path, BSCANS.but(spacing=Spacing(x=10))).shape[0] == 90
+    assert reread_scan(tmp_path, spaced).shape[0] == 90
 
 
 def test_even_steps_are_no_gap(tmp_path):
