@@ -141,7 +141,7 @@ class OverlayControls(QWidget):
         if pane is self._pictures.main_pane:
             text = "Point at the tissue to read it."
             if self._painted and point and pane.frame and pane.frame.holds(point):
-                text = f"At the cursor: {self._painted.verdict_at(point)}"
+                text = f"Here: {self._painted.verdict_at(point)}"
             self.readout.setText(text)
 
     def _list_choices(self) -> None:

@@ -57,7 +57,7 @@ def test_from_no_model_to_an_overlay_an_adopted_area_and_exports(user, tiny_stud
     assert shares["HGS"] == f"{(prediction.calls == 2).sum() / (prediction.calls > 0).sum():.0%}"
     user.hover(workspace.pictures.enface, LESION)
     chance = min(prediction.probabilities[1, LESION[1], LESION[0]], 0.99)
-    assert f"At the cursor: suspicion {chance:.0%}. HGS" in user.text()
+    assert f"Here: suspicion {chance:.0%}. HGS" in user.text()
 
     user.key("C")
     assert "prediction" not in workspace.pictures.enface.layers
