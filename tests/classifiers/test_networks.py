@@ -9,7 +9,6 @@ from scipy.ndimage import gaussian_filter
 from sklearn.metrics import roc_auc_score
 
 from napari_octclf.classifiers.base import TrainingSet
-from napari_octclf.classifiers.network_training import stopping_windows
 from napari_octclf.classifiers.networks import Cnn3d, ConvLstm, RandomVgg, TunedVgg, Vgg
 from napari_octclf.core.errors import Cancelled, NotApplicableError, OctclfError
 from napari_octclf.core.progress import Progress
@@ -18,7 +17,10 @@ from tests.features.real_weights import real_weights
 
 torch = pytest.importorskip("torch")
 
-from napari_octclf.classifiers.network_training import BidirectionalConvLstm  # noqa: E402
+from napari_octclf.classifiers.network_training import (  # noqa: E402
+    BidirectionalConvLstm,
+    stopping_windows,
+)
 
 
 def sequences(labels, seed=0, slices=3, side=32):

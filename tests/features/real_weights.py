@@ -1,5 +1,7 @@
 """The real pretrained weights, for the tests that need them."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from napari_octclf.core.errors import OctclfError
@@ -20,5 +22,7 @@ def bare_computer(folder, monkeypatch):
     from huggingface_hub import constants
 
     monkeypatch.setenv("OCTCLF_WEIGHTS", str(folder / "weights"))
+    # The Windows installer puts weights under Python's own folder.
+    monkeypatch.setattr(pretrained, "sys", SimpleNamespace(prefix=str(folder)))
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(folder / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
