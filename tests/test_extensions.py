@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from importlib.metadata import EntryPoint
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ ROOT = Path(__file__).parent.parent
 EXAMPLE = ROOT / "examples" / "octclf-percentiles"
 SCRIPT = """
 import sys
+from importlib.util import find_spec
 from distributed import LocalCluster
 from qtpy.QtWidgets import QApplication
 from napari_octclf.cli.app import main
@@ -44,6 +46,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.skipif(not find_spec("pip"), reason="The Windows installer brings no pip.")
 def test_the_example_package_works_everywhere_and_is_named_where_it_is_missing(study, tmp_path):
     site, model = tmp_path / "site", tmp_path / "model.octclf"
     pip = ["pip", "install", "--quiet", "--no-deps", "--no-index", "--no-build-isolation"]

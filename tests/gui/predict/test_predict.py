@@ -163,7 +163,7 @@ def test_training_patients_are_marked_and_a_batch_outlasts_the_window(user, tiny
     QTest.keyClick(slider, Qt.Key.Key_End)
     user.wait()
     called = sum(each.areas for each in session.learning.scores.value.values())
-    QTest.keyClick(slider, Qt.Key.Key_Home)
+    slider.setValue(0)
     user.wait()
     point = trained.ensemble.rule.costs[0]
     assert f"found {point.found:.0%} of lesions, with {point.false_areas:.2f} false" in user.text()
