@@ -21,7 +21,6 @@ ROOT = Path(__file__).parent.parent
 EXAMPLE = ROOT / "examples" / "octclf-percentiles"
 SCRIPT = """
 import sys
-from importlib.util import find_spec
 from distributed import LocalCluster
 from qtpy.QtWidgets import QApplication
 from napari_octclf.cli.app import main
