@@ -10,6 +10,7 @@ from napari_octclf.core.arrays import Floats, Ints, Mask
 from napari_octclf.core.parallel import thread_map
 from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import Plane
+from napari_octclf.evaluation.calling import suspicion_of
 from napari_octclf.evaluation.heldout import deal
 from napari_octclf.methods.feature_maps import FeatureMap
 from napari_octclf.methods.painting import Member, sweep
@@ -55,7 +56,7 @@ def search(
     def by_pixels(number: int, features: FeatureMap) -> Floats:
         *_, swept = sweep(local[number], features, dataset.suspicious)
         votes = swept.votes[: dataset.n_classes]
-        suspicion = votes[dataset.suspicious].sum(axis=0) / votes.sum(axis=0).clip(1e-6)
+        suspicion = suspicion_of(votes, dataset.suspicious) / votes.sum(axis=0).clip(1e-6)
         return np.asarray(logit(suspicion.clip(1e-4, 1 - 1e-4)))
 
     before = _told_apart(dataset, _scores(dataset, left_out, by_pixels, 5, progress))
