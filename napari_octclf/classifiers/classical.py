@@ -14,11 +14,12 @@ from napari_octclf.classifiers.reduction import (
     VariancePercent,
     VectorClassifier,
 )
-from napari_octclf.core.arrays import Floats
+from napari_octclf.core.arrays import Floats, Mask
 from napari_octclf.core.progress import Progress
 
 # Above the rounding error of a single-precision Gram matrix, as a share of its trace.
 _JITTER = 1e-6
+_COSTS, _USUAL_COST, _COST_FOLDS = np.logspace(-1, 1.5, 6), 30.0, 5
 
 
 class LinearClassifier(VectorClassifier):
@@ -130,10 +131,10 @@ class Svm(LinearClassifier):
     title = "Support vector machine"
 
     variance_percent: VariancePercent = PAPER_VARIANCE_PERCENT
-    cost: float = Field(
-        default=30.0,
+    cost: float | None = Field(
+        default=None,
         title="Follow the examples closely",
-        description="Higher follows the training patients more closely.",
+        description="Higher follows the training patients more closely. Unset: they choose it.",
         ge=0.001,
         le=10_000,
     )
@@ -141,9 +142,44 @@ class Svm(LinearClassifier):
     def learn(self, training: TrainingSet, progress: Progress) -> Weights:
         from sklearn.svm import LinearSVC
 
-        model = LinearSVC(C=self.cost, dual=False)
+        cost = self.cost or best_cost(training)
+        model = LinearSVC(C=cost or _USUAL_COST, dual=False)
         model.fit(training.features, training.labels, sample_weight=training.weights)
-        return linear_weights(2 * model.coef_, 2 * model.intercept_)
+        scale = 2.0
+        if cost and not self.cost:
+            # Fits that chose different costs share one calibration, so they score on one scale.
+            margins = model.decision_function(training.features)
+            scale /= math.sqrt(np.average(margins**2, weights=training.weights)) or 1
+        return linear_weights(scale * model.coef_, scale * model.intercept_)
+
+
+def best_cost(training: TrainingSet) -> float | None:
+    """Return the cost at which scores best follow the class of training patients who are left out.
+
+    Ridge regression stands in for the SVM: it has the same loss within the margin, and one
+    decomposition serves all costs. With more than two classes it is a poor stand-in.
+    """
+    folds = np.unique(training.patients, return_inverse=True)[1] % _COST_FOLDS
+    if training.n_classes > 2 or not folds.any():
+        return None
+    values = np.column_stack([training.features, training.labels])
+
+    def centred(rows: Mask) -> tuple[Floats, Floats]:
+        weights = training.weights[rows]
+        own = values[rows] - np.average(values[rows], axis=0, weights=weights)
+        own *= np.sqrt(weights)[:, None]
+        return own[:, :-1], own[:, -1]
+
+    agreement, spread = np.zeros((2, len(_COSTS)))
+    for fold in range(folds.max() + 1):
+        (taught, answers), (tested, right) = centred(folds != fold), centred(folds == fold)
+        variances, axes = np.linalg.eigh(taught.T @ taught)
+        scores = answers @ taught @ axes / (variances + 0.5 / _COSTS[:, None]) @ (tested @ axes).T
+        agreement += scores @ right
+        spread += np.square(scores).sum(axis=1)
+    if agreement.max() <= 1e-9:
+        return None
+    return float(_COSTS[np.argmax(agreement / np.sqrt(spread))])
 
 
 class SvmOrLda(Svm):

@@ -202,3 +202,20 @@ def test_features_are_chosen_by_name():
     assert Logistic(only=" Entropy,mean, ").fit(training)["columns"].tolist() == [0, 2]
     with pytest.raises(OctclfError, match=r"no feature called 'median'.*mean, variance, entropy"):
         Logistic(only="mean, median").fit(training)
+
+
+@pytest.mark.parametrize(("patients_differ", "cost"), [(True, 0.1), (False, 10**1.5)])
+def test_the_svms_cost_is_chosen_on_whole_patients(patients_differ, cost):
+    """Following the examples closely pays where a small difference of two features tells the
+    class. It does not where most features only tell the patient."""
+    rng, patients = np.random.default_rng(0), np.arange(300) // 10
+    labels = patients // 5 % 2
+    if patients_differ:
+        own = rng.normal(size=(30, 3)) @ rng.normal(size=(3, 40)) * 0.1 + rng.normal(size=(30, 40))
+        features = (own[patients] + 0.6 * labels[:, None]) + rng.normal(0, 0.05, (300, 40))
+    else:
+        features = rng.normal(size=(300, 1)) + rng.normal(0, 0.02, (300, 2))
+        features[:, 0] += 0.1 * labels
+    training = replace(training_set(features, labels), patients=patients)
+    chosen, fixed = (each.fit(training)["slopes"] for each in (Svm(), Svm(cost=cost)))
+    np.testing.assert_allclose(*(w / np.linalg.norm(w) for w in (chosen, fixed)), atol=1e-4)
