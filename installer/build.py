@@ -104,24 +104,22 @@ def add_product() -> str:
     return wheel.name.split("-")[1]
 
 
-def add_weights() -> Component:
+def add_weights(name: str) -> Component:
     fetch = (
-        "from napari_octclf.features import pretrained as p; p.download('resnet18');"
-        "print(p.weights_file('resnet18'), p.PUBLISHED['resnet18'].sha256, sep='\\n')"
+        f"from napari_octclf.features import pretrained as p; p.download(n := {name!r});"
+        "e = p.PUBLISHED[n]; print(p.weights_file(n), e.sha256, e.title, e.repository, sep='\\n')"
     )
     (wheel,) = WORK.glob("*.whl")
     needs = ("huggingface_hub", "platformdirs", "pydantic", "numpy")
-    found, sha256 = run(
-        "uv", "run", "--quiet", "--no-project", *(f"--with={name}" for name in needs),
+    found, sha256, title, repository = run(
+        "uv", "run", "--quiet", "--no-project", *(f"--with={each}" for each in needs),
         "python", "-c", f"import sys; sys.path.insert(0, {str(wheel)!r}); {fetch}",
     ).splitlines()  # fmt: skip
     if hashlib.sha256(Path(found).read_bytes()).hexdigest() != sha256:
         sys.exit(f"{found} is not the published file. Delete it and build again.")
-    (RUNTIME / "share/octclf").mkdir(parents=True)
-    shutil.copyfile(found, RUNTIME / "share/octclf/resnet18.safetensors")
-    return Component(
-        "ResNet-18 weights", "timm/resnet18.a1_in1k", "Apache-2.0", [common("Apache-2.0")]
-    )
+    (RUNTIME / "share/octclf").mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(found, RUNTIME / f"share/octclf/{name}.safetensors")
+    return Component(f"{title} weights", repository, "Apache-2.0", [common("Apache-2.0")])
 
 
 def common(licence: str) -> Path:
@@ -204,7 +202,8 @@ def main() -> None:
     components = add_python()
     version = add_product()
     prune()
-    write_licences([*components, *wheel_components(), add_weights()])
+    weights = map(add_weights, ("resnet18", "dinov2-small"))
+    write_licences([*components, *wheel_components(), *weights])
     shutil.copy(HERE / "window.pyw", STAGE)
     shutil.copy(HERE / "octclf.ico", STAGE)
     (STAGE / "octclf.cmd").write_bytes(b'@"%~dp0runtime\\python.exe" -I -m napari_octclf %*\r\n')

@@ -39,7 +39,7 @@ from napari_octclf.io.stored import StoredArray, sized
 from napari_octclf.methods import model as model_files
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.prediction import Prediction
-from napari_octclf.methods.presets import leading_method, recipe_named, with_settings
+from napari_octclf.methods.presets import FOR_AUTO, leading_method, recipe_named, with_settings
 from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.reports import notebook
 from napari_octclf.reports.overlays import class_overlay, legend, summary
@@ -244,8 +244,8 @@ def import_manifest(study: Study | FilePath, manifest: FilePath) -> list[str]:
 
 
 def download_weights(*networks: pretrained.Backbone) -> None:
-    """Fetch pretrained weights from Hugging Face: by default ResNet-18's, which ``auto`` uses."""
-    for network in networks or ["resnet18"]:
+    """Fetch pretrained weights from Hugging Face: by default those that ``auto`` uses."""
+    for network in networks or FOR_AUTO:
         if network not in pretrained.PUBLISHED:
             known = ", ".join(pretrained.PUBLISHED)
             raise OctclfError(f"There is no network called '{network}'. Choose among: {known}.")

@@ -101,7 +101,9 @@ def read(weights: Weights, pictures: Floats) -> Floats:
     return _unpacked(last @ weights["head"][:-1] + weights["head"][-1], stem)
 
 
-class _Adam:
+class Adam:
+    """Numbers that follow their gradients (Kingma and Ba 2015)."""
+
     def __init__(self, values: Floats) -> None:
         self.values, self._steps = values.astype(np.float32), 0
         self._mean, self._square = np.zeros((2, *values.shape), np.float32)
@@ -121,7 +123,7 @@ class _Layer:
         self.kernel = rng.standard_normal((side, side, ins, outs), np.float32)
         self.kernel *= outs**0.5 / np.linalg.norm(self.kernel)
         self._momentum = np.zeros((side * side * ins, outs), np.float32)
-        self.norm = _Adam(np.array([np.ones(outs), np.zeros(outs)]))
+        self.norm = Adam(np.array([np.ones(outs), np.zeros(outs)]))
         self._running = np.zeros((3, outs))
         self._raw: Floats = np.empty(0, np.float32)
         self._out = self._back = self._raw
@@ -198,7 +200,7 @@ class Learner:
             self.layers += [_Layer(3, ins, outs, rng), _Layer(3, outs, outs, rng)]
         for ins, outs in pairwise(widths[::-1]):
             self.layers += [_Layer(1, ins, outs, rng), _Layer(3, outs, outs, rng)]
-        self._head = _Adam(0.05 * rng.standard_normal((widths[0] + 1, outputs * stem**2)))
+        self._head = Adam(0.05 * rng.standard_normal((widths[0] + 1, outputs * stem**2)))
 
     def __call__(self, pictures: Floats) -> Floats:
         self._last = _flow(self.layers, _packed(pictures, self._stem))

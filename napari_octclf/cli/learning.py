@@ -205,7 +205,7 @@ def weights(
     Parameters
     ----------
     networks
-        Downloads these from Hugging Face. auto and embedding use resnet18, and vgg uses vgg16.
+        Downloads these from Hugging Face. auto uses resnet18 and dinov2-small, vgg uses vgg16.
     folder
         Takes the weights from the .safetensors files in this folder, and downloads nothing.
     """

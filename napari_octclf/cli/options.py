@@ -150,7 +150,7 @@ class MethodOptions:
     set
         A setting, such as window_um=1000 or extractor.levels=32. Repeat it for more.
     download_weights
-        Fetch ResNet-18 (47 MB, once) if it is missing. auto often does better with it.
+        Fetch ResNet-18 and DINOv2-small (135 MB, once). auto often does better with them.
     """
 
     method: str = "auto"
@@ -160,16 +160,14 @@ class MethodOptions:
 
     def recipe(self, progress: "Progress") -> "Recipe":
         from napari_octclf.features.pretrained import download
-        from napari_octclf.methods.presets import recipe_named, with_settings
+        from napari_octclf.methods.presets import FOR_AUTO, recipe_named, with_settings
 
         recipe = recipe_named(self.method)
         changes = [f"classifier.name={self.classifier}"] * bool(self.classifier) + list(self.set)
         recipe = with_settings(recipe, dict(map(_setting, changes)))
-        if self.download_weights:
-            download("resnet18", progress)
-        for method in recipe.methods:
-            for backbone in method.backbones:
-                download(backbone, progress)
+        needed = [name for method in recipe.methods for name in method.backbones]
+        for backbone in [*FOR_AUTO * self.download_weights, *needed]:
+            download(backbone, progress)
         return recipe
 
 

@@ -36,7 +36,9 @@ _DINO_BLOCKS = (6, 8, 10)
 # The layers that name ImageNet's classes. They are nine tenths of VGG16's file.
 _HEADS = ("fc.", "head.", "pre_logits.")
 # Pixels in one matrix product: enough to keep it busy, few enough to stay in the cache.
-_PRODUCT_PX = 1024
+_PRODUCT_PX, _CACHED_ROWS = 1024, 128
+# The inverse tanh of erf(x / √2), over x, as a polynomial in x². SciPy's erf is ten times slower.
+_GELU = (1.173575e-06, -3.176687e-05, -0.0001168317, 0.03644962, 0.7978408)
 
 
 def describe(backbone: Backbone, images: Floats, masks: Mask) -> Floats:
@@ -95,8 +97,6 @@ def dino_blocks(images: Floats, count: int = 12) -> list[Floats]:
 
     Token 0 is the class token. The sides of the images must be multiples of 14.
     """
-    from scipy.special import ndtr
-
     trunk = _prepared("dinov2-small", weights_file("dinov2-small"))
     tokens, outputs = _dino_tokens(trunk, _imagenet_input(images)), []
     for block in range(count):
@@ -104,7 +104,7 @@ def dino_blocks(images: Floats, count: int = 12) -> list[Floats]:
         attended = _attend(trunk, f"{name}.attention", _norm(trunk, f"{name}.norm1", tokens))
         tokens = tokens + attended * trunk[f"{name}.layer_scale1.lambda1"]
         hidden = _linear(trunk, f"{name}.mlp.fc1", _norm(trunk, f"{name}.norm2", tokens))
-        mixed = _linear(trunk, f"{name}.mlp.fc2", hidden * ndtr(hidden))
+        mixed = _linear(trunk, f"{name}.mlp.fc2", _gelu(hidden))
         tokens = tokens + mixed * trunk[f"{name}.layer_scale2.lambda1"]
         outputs.append(_norm(trunk, "layernorm", tokens))
     return outputs
@@ -210,17 +210,39 @@ def _bicubic(old: int, new: int) -> Floats:
 
 
 def _attend(trunk: Trunk, name: str, tokens: Floats) -> Floats:
-    from scipy.special import softmax
-
     query, key, value = (
-        _linear(trunk, f"{name}.attention.{part}", tokens)
-        .reshape(*tokens.shape[:2], _DINO_HEADS, -1)
-        .swapaxes(1, 2)
+        _linear(trunk, f"{name}.attention.{part}", tokens).reshape(
+            *tokens.shape[:2], _DINO_HEADS, -1
+        )
         for part in ("query", "key", "value")
     )
-    attention = softmax(query / math.sqrt(query.shape[-1]) @ key.swapaxes(2, 3), axis=-1)
-    heads = (attention @ value).swapaxes(1, 2).reshape(tokens.shape)
-    return _linear(trunk, f"{name}.output.dense", heads)
+    query /= math.sqrt(query.shape[-1])
+    heads = np.empty_like(value)
+    for image, head in np.ndindex(len(tokens), _DINO_HEADS):
+        keys, values = key[image, :, head].T.copy(), value[image, :, head].copy()
+        for rows in blocks(len(values), _CACHED_ROWS):
+            shares = query[image, rows, head] @ keys
+            shares -= shares.max(axis=1, keepdims=True)
+            np.exp(shares, out=shares)
+            heads[image, rows, head] = shares @ values / shares.sum(axis=1, keepdims=True)
+    return _linear(trunk, f"{name}.output.dense", heads.reshape(tokens.shape))
+
+
+def _gelu(values: Floats) -> Floats:
+    """Multiply in place by the normal distribution's share below each value, to within 10⁻⁵."""
+    flat = values.reshape(-1, values.shape[-1])
+    for part in (flat[rows] for rows in blocks(len(flat), _CACHED_ROWS // 4)):
+        square = np.square(part).clip(None, 25)
+        share = _GELU[0] * square
+        for factor in _GELU[1:-1]:
+            share += factor
+            share *= square
+        share += _GELU[-1]
+        share *= part
+        np.tanh(share, out=share)
+        part *= 0.5
+        part += part * share
+    return values
 
 
 def _linear(trunk: Trunk, name: str, tokens: Floats) -> Floats:

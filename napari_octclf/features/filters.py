@@ -7,8 +7,10 @@ depends only on what lies within its reach, and not on where the picture starts 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import Literal
 
 import numpy as np
+from pydantic import Field
 from scipy import ndimage
 
 from napari_octclf.core.arrays import Array, Bytes, Floats, Ints, Mask
@@ -47,7 +49,13 @@ class Filters(Extractor):
     title = "Filters at several scales"
     reads = ("image", "stack")
     gives = "pixels"
-    revision = 6
+    revision = 7
+
+    backbone: Literal["dinov2-small"] | None = Field(
+        default=None,
+        title="Also ask a network that has learnt from photographs",
+        description="For outlines on single pictures. It takes about a second for each.",
+    )
 
     def cells(self, picture: Picture, size: tuple[int, int]) -> Floats:
         """Return (row, column, channel): each cell's grey levels, and then its roughness."""
@@ -100,6 +108,13 @@ def cell_means(values: Array, size: tuple[int, int]) -> Floats:
             total = sum(values[start::step].astype(np.float32) for start in range(step))
             values = np.moveaxis(np.asarray(total) / step, 0, axis)
     return np.asarray(values, np.float32)
+
+
+def blur_within(values: Floats, mask: Mask, sigma: float) -> Floats:
+    """Return a Gaussian blur in which only the cells of a mask count. It is 0 far from them."""
+    inside = mask.astype(np.float32)
+    total, weight = (ndimage.gaussian_filter(each, sigma) for each in (values * inside, inside))
+    return np.asarray(total / weight.clip(1e-3))
 
 
 def filled(cells: Floats, known: Mask) -> Floats:

@@ -27,6 +27,7 @@ from napari_octclf.gui.train.hooks import Hooks
 from napari_octclf.gui.widgets import button, combo_box, label, row, set_lines, stack, swatch
 from napari_octclf.gui.workspace import PaneGroup, Workspace
 from napari_octclf.methods.method import Recipe
+from napari_octclf.methods.presets import FOR_AUTO
 from napari_octclf.reports import plots
 from napari_octclf.reports.plots import plot_depth_scores, plot_losses
 from napari_octclf.workflows.explain import (
@@ -37,9 +38,7 @@ from napari_octclf.workflows.explain import (
     why_not_explained,
 )
 
-# What ``auto`` adds to its methods when it is there.
-_FOR_AUTO: Backbone = "resnet18"
-_AUTO_GAINS = "If you label whole scans, and not lesions, auto often does better with"
+_AUTO_GAINS = "On single pictures, and with one label for each scan, auto does better with"
 DOWNLOAD, FROM_FOLDER = "Download them", "Take them from a folder"
 
 
@@ -51,15 +50,17 @@ def _needed(recipe: Recipe) -> list[Backbone]:
     return [name for method in recipe.methods for name in method.backbones]
 
 
-def _missing(backbones: list[Backbone]) -> Backbone | None:
-    return next((name for name in backbones if not pretrained.weights_present(name)), None)
+def _missing(backbones: list[Backbone]) -> list[Backbone]:
+    return [name for name in dict.fromkeys(backbones) if not pretrained.weights_present(name)]
 
 
-def _about(backbone: Backbone) -> str:
-    published = PUBLISHED[backbone]
+def _about(backbones: list[Backbone]) -> str:
+    files = [PUBLISHED[name] for name in backbones]
     return (
-        f"a network that has learnt from photographs ({published.title}, {published.megabytes} MB "
-        "from huggingface.co). No scan leaves this computer."
+        f"{'networks that have' if files[1:] else 'a network that has'} learnt from photographs "
+        f"({' and '.join(each.title for each in files)}, "
+        f"{sum(each.megabytes for each in files)} MB from huggingface.co). "
+        "No scan leaves this computer."
     )
 
 
@@ -71,7 +72,7 @@ class WeightsOffer(QWidget):
     ) -> None:
         super().__init__()
         self._selection, self._recipe, self._desk = selection, recipe, desk
-        self._offered: Backbone = _FOR_AUTO
+        self._offered: list[Backbone] = []
         self._text = label(role="hint")
         self._decline = button("No thanks", self._never_again)
         download = button("Download", lambda: self._download(self._offered))
@@ -80,7 +81,7 @@ class WeightsOffer(QWidget):
         recipe.changed.connect(self._look)
         hooks.checks.append(self._check)
         desk.add_remedy(
-            pretrained.WeightsMissingError, "Get them…", lambda error: self._ask(error.backbone)
+            pretrained.WeightsMissingError, "Get them…", lambda error: self._ask([error.backbone])
         )
 
     def _look(self) -> None:
@@ -88,15 +89,15 @@ class WeightsOffer(QWidget):
         optional = recipe is not None and not recipe.methods
         wanted = [] if recipe is None else _needed(recipe)
         if optional and not _declined().exists():
-            wanted = [_FOR_AUTO]
+            wanted = [*FOR_AUTO]
 
-        def show(backbone: Backbone | None) -> None:
-            if backbone is not None:
-                self._offered = backbone
+        def show(missing: list[Backbone]) -> None:
+            if missing:
+                self._offered = missing
                 start = _AUTO_GAINS if optional else "This method needs"
-                self._text.setText(f"{start} {_about(backbone)}")
+                self._text.setText(f"{start} {_about(missing)}")
                 self._decline.setVisible(optional)
-            self.setVisible(backbone is not None)
+            self.setVisible(bool(missing))
 
         self._desk.run(
             "Looking for the network", lambda _: _missing(wanted), show, key="weights", quiet=True
@@ -110,27 +111,31 @@ class WeightsOffer(QWidget):
             _declined().touch()
 
     def _check(self, recipe: Recipe, go: Callable[[], object]) -> None:
-        def decide(backbone: Backbone | None) -> None:
-            if backbone is None:
-                go()
+        def decide(missing: list[Backbone]) -> None:
+            if missing:
+                self._ask(missing, lambda: self._check(recipe, go))
             else:
-                self._ask(backbone, lambda: self._check(recipe, go))
+                go()
 
         if needed := _needed(recipe):
             self._desk.run("Looking for the network", lambda _: _missing(needed), decide)
         else:
             go()
 
-    def _ask(self, backbone: Backbone, then: Callable[[], object] = lambda: None) -> None:
-        question = f"This needs {_about(backbone)}".replace(". No", ".\nNo")
+    def _ask(self, missing: list[Backbone], then: Callable[[], object] = lambda: None) -> None:
+        question = f"This needs {_about(missing)}".replace(". No", ".\nNo")
         choice = dialogs.ask_choice(self, question, [DOWNLOAD, FROM_FOLDER])
         if choice == DOWNLOAD:
-            self._download(backbone, then)
+            self._download(missing, then)
         elif choice == FROM_FOLDER:
             self._take_folder(then)
 
-    def _download(self, backbone: Backbone, then: Callable[[], object] = lambda: None) -> None:
-        self._get(lambda progress: pretrained.download(backbone, progress), then)
+    def _download(self, missing: list[Backbone], then: Callable[[], object] = lambda: None) -> None:
+        def download(progress: Progress) -> None:
+            for backbone, step in progress.steps(missing):
+                pretrained.download(backbone, step)
+
+        self._get(download, then)
 
     def _take_folder(self, then: Callable[[], object] = lambda: None) -> None:
         folder = dialogs.open_folder(self, "The folder with model.safetensors")

@@ -19,6 +19,7 @@ from napari_octclf.core.parallel import blocks, thread_map
 from napari_octclf.core.picture import Picture, Windows
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane, ScanKind
+from napari_octclf.features.context import context_of
 from napari_octclf.features.filters import REACH, Filters, cell_means, filled
 from napari_octclf.methods.pipeline import Pipeline, ViewedScan
 from napari_octclf.optics.prepared import PreparedScan
@@ -96,8 +97,8 @@ class FeatureMap:
         What the extractor was shown, by which its features are named.
     acquisition
         How the scan was made, for a model to hold against its training scans.
-    cells
-        The pixel method's (row, column, channel) picture.
+    cells, context
+        The pixel method's (row, column, channel) picture, and its patches' pretrained features.
     mirrored
         Whether the scan is a B-scan stored upside down. The grid is upright all the same, so
         ``tops`` count from the scan's last row.
@@ -113,6 +114,7 @@ class FeatureMap:
     calibrated: bool = False
     acquisition: Acquisition = field(default_factory=Acquisition)
     cells: Array | None = None
+    context: Array | None = None
     mirrored: bool = False
     windows: Callable[[Progress], Iterator[Band]] = field(default=lambda _: iter(()))
 
@@ -167,6 +169,8 @@ class FeatureMap:
         """Return it as one array, for the cache."""
         parts = {name: getattr(self, name) for name in _KEPT}
         parts["acquisition"] = self.acquisition.packed()
+        if self.context is not None:
+            parts["context"] = self.context
         if self.cells is not None:
             return pack(**parts, cells=self.cells)
         bands = [vars(band) for band in self.bands(progress)]
@@ -183,9 +187,9 @@ class FeatureMap:
             part = parts.pop(name)
             kept[name] = part if part.ndim else part.item()
         kept["acquisition"] = Acquisition.unpacked(parts.pop("acquisition"))
-        cells = parts.pop("cells", None)
+        kept |= {name: parts.pop(name, None) for name in ("cells", "context")}
         bands = [Band(**parts)] if parts else []
-        return cls(pipeline, **kept, cells=cells, windows=lambda _: iter(bands))
+        return cls(pipeline, **kept, windows=lambda _: iter(bands))
 
 
 _KEPT = ("tissue", "grey", "tops", "lefts", "size", "channels", "calibrated", "mirrored")
@@ -279,6 +283,9 @@ def _cell_map(
     cells = filled(cells, cell_means(known, size) > 0.99)
     tops, lefts = (np.arange(count) * side for count, side in zip(cells.shape, size, strict=False))
     laid = _laid(viewed, tissue & ~barred, tops, lefts, np.array(size))
+    if filters.backbone and not volume:
+        whole = viewed.picture(viewed.whole, known)
+        laid = replace(laid, context=context_of(whole, size, progress.quiet()))
     return replace(laid, channels=cells.shape[2], cells=cells.astype(np.float16))
 
 

@@ -18,6 +18,7 @@ from napari_octclf.core.arrays import Array, Floats, Ints, Mask
 from napari_octclf.core.parallel import blocks, thread_map
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane
+from napari_octclf.methods.edges import along_edges
 from napari_octclf.methods.familiarity import (
     by_majority,
     near_boundary,
@@ -221,7 +222,7 @@ def _vote_cells(member: Member, band: Band, votes: Floats, progress: Progress) -
 def _finish_cells(
     member: Member, features: FeatureMap, votes: Floats, suspicious: Mask, progress: Progress
 ) -> None:
-    """Even out the speckle in the cells' votes, and let any U-Nets have their say."""
+    """Even out the speckle in the cells' votes, let any U-Nets have their say, and mend borders."""
     if member.familiar:
         _withhold_patches(votes)
     blur = _BLUR[member.pipeline.plane]
@@ -231,11 +232,15 @@ def _finish_cells(
         layer[:] = ndimage.convolve1d(ndimage.convolve1d(layer, tent, 0), tent, 1)
 
     thread_map(even, [*votes[:_STRANGENESS], *votes[_UNFAMILIAR:]])
+    weights = votes[_WEIGHT]
+    own: Floats = votes[:_STRANGENESS] / np.where(weights > 0, weights, 1)
     if blend := blend_of(member.weights):
-        networks = unets_of(member.weights)
-        scores, weights = unet_scores(networks, features, progress), votes[_WEIGHT]
-        own = votes[:_STRANGENESS] / np.where(weights > 0, weights, 1)
-        votes[:_STRANGENESS] = blended(own, scores, suspicious, blend) * weights
+        scores = unet_scores(unets_of(member.weights), features, progress)
+        own = blended(own, scores, suspicious, blend)
+    if member.pipeline.plane is Plane.BSCAN:
+        assert features.cells is not None
+        own = along_edges(own, features.cells[..., :-1].mean(axis=2, dtype="f4"), weights > 0)
+    votes[:_STRANGENESS] = own * weights
 
 
 def _withhold_patches(votes: Floats) -> None:

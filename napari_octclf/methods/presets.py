@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 from pydantic import ValidationError
 
@@ -19,7 +19,7 @@ from napari_octclf.features.embedding import Embedding, VggTrunk
 from napari_octclf.features.filters import Filters
 from napari_octclf.features.haralick import Haralick
 from napari_octclf.features.histogram import Histogram
-from napari_octclf.features.pretrained import weights_present
+from napari_octclf.features.pretrained import Backbone, weights_present
 from napari_octclf.features.registry import EXTRACTORS
 from napari_octclf.features.textons import Textons2d, Textons3d
 from napari_octclf.features.windows import Patches
@@ -35,6 +35,9 @@ from napari_octclf.methods.views import (
 )
 
 AUTO = Recipe(name="auto")
+FOR_OUTLINES: Final = "dinov2-small"
+# The pretrained networks that ``auto`` uses when they are there.
+FOR_AUTO: tuple[Backbone, ...] = (Embedding().backbone, FOR_OUTLINES)
 # Half the papers' window, for four times as many examples.
 _AUTO_WINDOW_UM = 975
 
@@ -195,14 +198,20 @@ PRESETS = {preset.recipe.name: preset for preset in _PRESETS}
 PRESETS |= {preset.recipe.name: preset for preset in _from_extensions(PRESETS)}
 
 
-def auto_methods(profile: ScanProfile, one_label_each: bool) -> tuple[Method, ...]:
+def auto_methods(
+    profile: ScanProfile, one_label_each: bool, outlined: bool = False
+) -> tuple[Method, ...]:
     """Return the methods that ``auto`` stands for.
 
     Where each scan has one label for all its tissue there is no border to learn, and windows see
-    more of a tissue than a pixel does. They get a classifier that is quick to refit.
+    more of a tissue than a pixel does. They get a classifier that is quick to refit. B-scans
+    whose lesions are ``outlined`` are also read by a pretrained network, if it is there.
     """
     if not one_label_each:
-        return PRESETS["pixels"].recipe.methods
+        (pixels,) = PRESETS["pixels"].recipe.methods
+        if outlined and profile.kind is ScanKind.BSCAN and weights_present(FOR_OUTLINES):
+            pixels = pixels.but(extractor=Filters(backbone=FOR_OUTLINES))
+        return (pixels,)
     names = ["ctsw", "haralick-3d"]
     if profile.kind is ScanKind.BSCAN:
         names.append("bscan-texture")

@@ -13,7 +13,7 @@ from scipy import ndimage, sparse
 from napari_octclf.core.arrays import Array, Floats, Ints, Mask
 from napari_octclf.core.parallel import blocks, thread_map
 from napari_octclf.core.progress import SILENT, Progress
-from napari_octclf.features.filters import filters
+from napari_octclf.features.filters import blur_within, filters
 from napari_octclf.methods.feature_maps import FeatureMap
 from napari_octclf.methods.sampling import Samples
 
@@ -40,9 +40,8 @@ class Patchwork:
     def on_cells(self, scores: Floats, shape: tuple[int, ...]) -> Floats:
         grid = np.zeros(self.tissue.shape, np.float32)
         grid[self.tissue] = scores
-        total, weight = (ndimage.gaussian_filter(g, 0.7) for g in (grid, self.tissue.astype("f4")))
         places = (np.indices(shape, np.float32) + 0.5) / _STEP - 0.5
-        grid = total / weight.clip(1e-3)
+        grid = blur_within(grid, self.tissue, 0.7)
         return np.asarray(ndimage.map_coordinates(grid, places, order=1, mode="nearest"))
 
 

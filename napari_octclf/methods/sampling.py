@@ -140,7 +140,24 @@ def cell_owners(features: FeatureMap, labels: Sequence[Label]) -> Ints:
     for number, each in sorted(enumerate(labels), key=lambda pair: -pair[1].outline.area):
         box = pixel_box(each.outline, owners.shape)
         owners[box][rasterise(each.outline, box) & features.tissue[box]] = number
-    return features.at_centres(owners)
+    owners = features.at_centres(owners)
+    harmless = [n for n, each in enumerate(labels) if not each.suspicious and n in owners]
+    if features.pipeline.plane is Plane.BSCAN and harmless:
+        # Nobody outlines it, and untaught it would pass for any dark lesion.
+        owners[_air(features) & (owners < 0)] = max(harmless, key=lambda n: labels[n].outline.area)
+    return owners
+
+
+def _air(features: FeatureMap) -> Mask:
+    """Return the dark cells that a B-scan's mask takes in above the tissue and below it."""
+    assert features.cells is not None
+    judged = features.at_centres(features.tissue)
+    if judged.all():
+        return ~judged
+    grey = ndimage.uniform_filter1d(features.cells[..., :-1].mean(axis=2, dtype="f4"), 5)
+    bright = judged & (2 * grey > np.median(grey[judged]) + np.median(grey[~judged]))
+    within = np.maximum.accumulate(bright) & np.maximum.accumulate(bright[::-1])[::-1]
+    return np.asarray(judged & ~within)
 
 
 def _cells(features: FeatureMap, labels: Sequence[Label], share: float) -> Iterator[Array]:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b
 from typing import NamedTuple
@@ -15,11 +15,14 @@ from napari_octclf.core.parallel import blocks, thread_map
 from napari_octclf.core.progress import Progress
 from napari_octclf.evaluation.calling import NEIGHBOURS
 from napari_octclf.features.filters import layer_depths_mm
+from napari_octclf.methods.context_network import Glimpses
 from napari_octclf.methods.sampling import Dataset, KnownScan, cell_owners
 
 UNKNOWN = -1
 # All scenes together hold about so many values.
 _MOST_VALUES = 200_000_000
+# And about so many patches of pretrained features.
+_MOST_GLIMPSES = 120_000
 # A scan that is too large to keep is cut into tiles of this many cells across.
 _TILE = 128
 # A lesion is drawn as often as this power of its size, and a speck of few cells less than that.
@@ -40,15 +43,20 @@ _VOLUME_OFFSET, _SLOPE_PER_MM, _CURVE_PER_MM2 = 10.0, 30.0, 60.0
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """Some of a scan's (row, column, channel) cells, and each one's class or ``UNKNOWN``."""
+    """Some of a scan's (row, column, channel) cells, and each one's class or ``UNKNOWN``.
+
+    A scan's first scene has its ``glimpses``, where a pretrained network has read it.
+    """
 
     patient: int
     cells: Array
     classes: Ints
+    glimpses: Glimpses | None = None
 
     @cached_property
     def key(self) -> bytes:
-        return blake2b(self.cells.tobytes() + self.classes.tobytes()).digest()
+        parts = (self.cells, self.classes, *(self.glimpses or ()))
+        return blake2b(b"".join(part.tobytes() for part in parts)).digest()
 
     def within(self, most_cells: int, suspicious: Mask) -> list["Scene"]:
         """Return itself, or else tiles of about so many cells, half of them with lesions."""
@@ -75,7 +83,8 @@ def scenes_of(
 ) -> list[Scene]:
     """Return what the labels, and any search, say of their scans' cells."""
     samples, scans = dataset.samples[0], list(dict.fromkeys(dataset.scans))
-    most = _MOST_VALUES // samples.channels >> (len(scans) - 1).bit_length()
+    halvings = (len(scans) - 1).bit_length()
+    most = _MOST_VALUES // samples.channels >> halvings
     said = np.where(dataset.sought | (dataset.strengths == "unlabelled"), UNKNOWN, dataset.labels)
     healthy = np.bincount(dataset.labels, ~dataset.suspicious[dataset.labels]).argmax()
 
@@ -87,7 +96,12 @@ def scenes_of(
             lesion, clear = (np.append(dataset.sought, False)[owners] & m for m in found[scan])
             classes[clear], classes[lesion] = healthy, dataset.labels[owners[lesion]]
         assert features.cells is not None
-        return Scene(scan.patient_id, features.cells, classes).within(most, dataset.suspicious)
+        own = Scene(scan.patient_id, features.cells, classes).within(most, dataset.suspicious)
+        if own and features.context is not None:
+            ill, known = np.append(dataset.suspicious, False)[classes], classes != UNKNOWN
+            some = Glimpses.of(features.context, ill, known, max(_MOST_GLIMPSES >> halvings, 16))
+            own[0] = replace(own[0], glimpses=some)
+        return own
 
     return [scene for own in thread_map(scenes, scans, progress.quiet()) for scene in own]
 

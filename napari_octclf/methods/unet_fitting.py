@@ -16,6 +16,7 @@ from napari_octclf.core.arrays import Floats, Ints, Mask
 from napari_octclf.core.parallel import thread_map
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.features.filters import layer_depths_mm
+from napari_octclf.methods.context_network import fit_context
 from napari_octclf.methods.scenes import UNKNOWN, CropBatch, Crops, Scene
 from napari_octclf.methods.unet_painting import stacked
 
@@ -87,7 +88,10 @@ def fit_unet(
         network.learn(_slopes(outputs, lesions, batch, naming), rate * (_ADAPTING if start else 1))
         clear = ~lesions.any(axis=(1, 2), keepdims=True) & (batch.classes != UNKNOWN)
         crops.note_false_alarms(batch, (outputs[..., 0] + 0.5) * clear)
-    return stacked(network.finished() | {"centre": centre, "whiten": whiten})
+    weights = network.finished() | {"centre": centre, "whiten": whiten}
+    if glimpses := [scene.glimpses for scene in scenes if scene.glimpses]:
+        weights |= fit_context(glimpses, rng, progress, start or {})
+    return stacked(weights)
 
 
 def _slopes(outputs: Floats, subtypes: Ints, batch: CropBatch, naming: bool) -> Floats:

@@ -14,6 +14,7 @@ from napari_octclf.core.arrays import Array, Floats, Mask
 from napari_octclf.core.parallel import blocks, thread_map
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane
+from napari_octclf.methods.context_network import context_scores
 from napari_octclf.methods.feature_maps import FeatureMap
 
 _PREFIX = "unet "
@@ -81,6 +82,8 @@ def unet_scores(
 
     rows, columns = (blocks(n, _TILE * stem) for n in cells.shape[:2])
     thread_map(judge, [(r, c) for r in rows for c in columns], progress)
+    if features.context is not None:
+        scores[0] = (scores[0] + context_scores(networks, features.context, features.shape)) / 2
     return scores
 
 

@@ -12,6 +12,7 @@ from napari_octclf.core.progress import Progress
 from napari_octclf.core.scan import Plane
 from napari_octclf.evaluation.calling import suspicion_of
 from napari_octclf.evaluation.heldout import deal
+from napari_octclf.features.filters import blur_within
 from napari_octclf.methods.feature_maps import FeatureMap
 from napari_octclf.methods.painting import Member, sweep
 from napari_octclf.methods.recurrence import Describer, recurrence
@@ -144,10 +145,9 @@ def _scores(
 
     def smoothed(scan: KnownScan) -> Floats:
         features = scan.feature_map(dataset.samples[0].pipeline)
-        tissue = features.at_centres(features.tissue).astype(np.float32)
-        own = judge(numbers.get(scan.patient_id, 0), features) * tissue
-        total, weight = (ndimage.gaussian_filter(each, blur) for each in (own, tissue))
-        return np.asarray(total / np.where(tissue, weight, np.nan))
+        tissue = features.at_centres(features.tissue)
+        own = judge(numbers.get(scan.patient_id, 0), features)
+        return np.where(tissue, blur_within(own, tissue, blur), np.nan)
 
     scans = list(dict.fromkeys(dataset.scans))
     return dict(zip(scans, thread_map(smoothed, scans, progress.quiet()), strict=True))

@@ -312,7 +312,8 @@ def plan_cohort(
     scans = [scan for scan in scans if scan.record.id not in unlike]
     rows = [row for scan in scans for row in scan.labels]
     _require_said(state, rows)
-    methods = recipe.methods or auto_methods(profile, _one_label_each(rows))
+    outlined = any(row.suspicious and row.strength == "outline" for row in rows)
+    methods = recipe.methods or auto_methods(profile, _one_label_each(rows), outlined)
     for method in methods:
         if (missing := method.unavailable()) is not None:
             raise OctclfError(missing)

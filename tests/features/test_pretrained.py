@@ -90,4 +90,4 @@ def test_only_what_is_asked_for_is_downloaded(monkeypatch):
     assert asked == []
     main(["weights", "vgg16", "dinov2-small"])
     MethodOptions(download_weights=True).recipe(Progress())
-    assert asked == ["vgg16", "dinov2-small", "resnet18"]
+    assert asked == ["vgg16", "dinov2-small", "resnet18", "dinov2-small"]

@@ -9,14 +9,13 @@ from qtpy.QtCore import QObject, Signal
 
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.records import Record
-from napari_octclf.features.embedding import Embedding
 from napari_octclf.features.pretrained import weights_present
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.session import Learning
 from napari_octclf.gui.tasks import JobDesk
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.model import Model
-from napari_octclf.methods.presets import AUTO
+from napari_octclf.methods.presets import AUTO, FOR_AUTO
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.plan import DEFAULT_PLAN, Plan
 from napari_octclf.workflows.train import keep_model
@@ -74,11 +73,11 @@ class _Training(Record):
 
     model_key: str = ""
     choices: Choices = Choices()
-    pretrained: bool = False
+    pretrained: int = 0
 
     @classmethod
     def of(cls, model: Model, choices: Choices) -> "_Training":
-        pretrained = not choices.recipe.methods and weights_present(Embedding().backbone)
+        pretrained = 0 if choices.recipe.methods else sum(map(weights_present, FOR_AUTO))
         return cls(model_key=model.key, choices=choices, pretrained=pretrained)
 
 

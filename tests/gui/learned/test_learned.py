@@ -48,7 +48,7 @@ def stick(tmp_path, monkeypatch):
 def test_weights_are_offered_once_for_auto_and_asked_for_before_a_run(stick, user, pictures):
     offer, session = user.workspace.findChild(WeightsOffer), user.workspace.session
     user.step("Train")
-    assert "has learnt from photographs (ResNet-18, 47 MB" in user.text(offer)
+    assert "have learnt from photographs (ResNet-18 and DINOv2-small, 135 MB" in user.text(offer)
     user.press("Download")
     assert "Could not download ResNet-18" in user.told.pop()
     user.press("No thanks")
