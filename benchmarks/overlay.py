@@ -1,6 +1,7 @@
 """What the overlay finds on new patients: ``python -m benchmarks.overlay [ROW]...``.
 
-The rows are fluid, outlines, diagnoses, plain, plain-diagnoses, plain-strokes, demo and nothing.
+The rows are fluid, fluid-no-weights, outlines, diagnoses, plain, plain-diagnoses, plain-strokes,
+demo and nothing.
 A simulated cohort trains a model, which then paints fresh simulated patients.
 """
 
@@ -8,11 +9,14 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks.measure import reference_data
+from napari_octclf.features import pretrained
 from napari_octclf.importing.add import import_manifest
+from napari_octclf.methods import presets
 from napari_octclf.methods.presets import AUTO
 from napari_octclf.simulation.cohort import make_demo, write_lesion_cohort
 from napari_octclf.study.study import Study
@@ -72,10 +76,13 @@ def fresh(name, folder, make, labelling, check=False, patients=(24, 12)):
         show(f"{name}, as validation foretold", validate(study, AUTO), started)
 
 
-def fluid(folder):
+def fluid(folder, weights=True):
+    if weights:
+        pretrained.download(presets.FOR_OUTLINES)
     study = imported(folder / "study", reference_data() / "oct-fluid" / "manifest.csv")
     started = time.perf_counter()
-    result = validate(study, AUTO)
+    with patch.object(presets, "weights_present", return_value=weights):
+        result = validate(study, AUTO)
     show("oct-fluid, lesions of 100 pixels or more", result, started, 100)
     show("oct-fluid, all lesions", result, started)
 
@@ -101,6 +108,7 @@ def nothing(folder):
 
 ROWS = {
     "fluid": fluid,
+    "fluid-no-weights": lambda at: fluid(at, weights=False),
     "outlines": lambda at: fresh("Simulator, outlines", at, simulated, "outlines", check=True),
     "diagnoses": lambda at: fresh("Simulator, diagnoses alone", at, simulated, "diagnosis"),
     "plain": lambda at: fresh("Plain blocks, outlines", at, plain, "outlines"),
