@@ -80,7 +80,7 @@ class BscanTexture(Extractor):
         grey = np.rint(np.clip(stretched(values, mask) if self.normalise else values, 0, 255))
         grey, mask = np.ascontiguousarray(grey, np.uint8), np.ascontiguousarray(mask)
         return [
-            entropy_bits(np.bincount(grey[mask]) / np.count_nonzero(mask)),
+            float(entropy_bits(np.bincount(grey[mask]) / np.count_nonzero(mask))),
             _mean_local_sd(grey, mask, self.reach_px),
             self._homogeneity(grey, mask),
             _coarseness(grey, mask, self.tolerance),

@@ -21,6 +21,8 @@ DETAIL_ZERO = 510
 OUTSIDE = 1021
 CELLS = 3
 ORIENTATIONS = 9
+# A smaller batch of windows spends its time in Python, where threads take turns.
+_LEAST_SPAN_PX = 256
 
 # The eight neighbours, clockwise from the top left. The first gives the highest bit.
 _RING = ((-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1))
@@ -167,7 +169,11 @@ class Ctsw(Extractor):
 
         if min(windows.height, windows.width) >= _SMALLEST_PX:
             # Haar blocks start at a window's corner, so only windows an even step apart share them.
-            groups = batches(windows, (2 * windows.height, 8 * windows.width), grid=2)
+            span = (
+                max(2 * windows.height, _LEAST_SPAN_PX),
+                max(8 * windows.width, 4 * _LEAST_SPAN_PX),
+            )
+            groups = batches(windows, span, grid=2)
             tasks = list(product(groups, range(0, channels, 3)))
             thread_map(describe, tasks, progress, "Measuring texture")
         return features.reshape(len(windows), channels * per_channel)

@@ -15,6 +15,7 @@ from scipy import ndimage
 
 from napari_octclf.core.arrays import Array, Bytes, Floats, Ints, Mask
 from napari_octclf.core.kernels import vector_kernel
+from napari_octclf.core.parallel import thread_map
 from napari_octclf.core.picture import Picture, Windows
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.features.base import Extractor
@@ -76,17 +77,24 @@ class Filters(Extractor):
     def extract(self, picture: Picture, windows: Windows, progress: Progress = SILENT) -> Array:
         planes = np.ascontiguousarray(np.moveaxis(picture.data, 2, 0), np.float32)
         places = windows.tops * planes.shape[2] + windows.lefts
-        features = np.empty((len(filters(len(planes), picture.upright)), len(places)), np.float32)
-        for row, (_, response) in zip(features, _respond(planes, picture.upright), strict=True):
-            progress.check()
-            np.take(response, places, out=row, mode="clip")
+        kinds = filters(len(planes), picture.upright)
+        features = np.empty((len(kinds), len(places)), np.float32)
+        rows = dict(zip(kinds, features, strict=True))
+
+        def keep(strand: Responses) -> None:
+            for kind, response in strand:
+                progress.check()
+                np.take(response, places, out=rows[kind], mode="clip")
+
+        thread_map(keep, _strands(planes, picture.upright))
         return features.T
 
 
 @cache
 def filters(channels: int, upright: bool) -> tuple[Filter, ...]:
     """List the filters of a picture of cells. A B-scan is ``upright``: above is not below."""
-    return tuple(each for each, _ in _respond(np.zeros((channels, 1, 1), np.float32), upright))
+    strands = _strands(np.zeros((channels, 1, 1), np.float32), upright)
+    return tuple(each for strand in strands for each, _ in strand)
 
 
 def layer_depths_mm(channels: int) -> Floats | None:
@@ -198,10 +206,17 @@ def _scales(planes: Floats, count: int = 6) -> list[Floats]:
     return scales
 
 
+def _strands(planes: Floats, upright: bool) -> list[Responses]:
+    """Return the filters in groups that share no work. Another modality's channels come first."""
+    own, rough = len(planes) - _VOLUME_CHANNELS, len(planes) - _SPECKLE_CHANNELS
+    if own < 0:
+        return [_respond(planes, upright)]
+    pictures = {"level": planes[own], "depth": planes[rough - 3 : rough].mean(axis=0)}
+    pictures |= {"image": planes[0]} if own else {}
+    return [_layers(planes, own, rough), *map(_from_above, pictures, pictures.values())]
+
+
 def _respond(planes: Floats, upright: bool) -> Responses:
-    if len(planes) >= _VOLUME_CHANNELS:
-        yield from _respond_from_above(planes)
-        return
     scales, last = _scales(planes), len(planes) - 1
     for number, scale in enumerate(scales):
         # The roughness of a few pixels is mostly speckle.
@@ -214,26 +229,23 @@ def _respond(planes: Floats, upright: bool) -> Responses:
         yield from _column(grey)
 
 
-def _respond_from_above(planes: Floats) -> Responses:
-    """A volume's layers nearby, and the shapes in its level and in how much darker its depths are.
-
-    Layers from farther off would tell patients apart more than tissues. Another modality's channels
-    may come first.
-    """
-    own, rough = len(planes) - _VOLUME_CHANNELS, len(planes) - _SPECKLE_CHANNELS
+def _layers(planes: Floats, own: int, rough: int) -> Responses:
+    """A volume's layers nearby. Those from farther off tell patients apart more than tissues."""
     for number, scale in enumerate(_scales(planes, 3)[1:], 1):
         for channel in range(len(planes) if number > 1 else rough):
             what = "level" if channel == own else "layer" if channel < rough else "roughness"
             name = f"{what} {channel + 1} within {2**number}"
             yield Filter(name, 2**number, channel == own), scale[channel]
-    pictures = {"level": planes[own], "depth": planes[rough - 3 : rough].mean(axis=0)}
-    for what, picture in (pictures | ({"image": planes[0]} if own else {})).items():
-        scales = _scales(picture)
-        for number in (3, 4, 5):
-            yield Filter(f"{what} within {2**number}", 2**number, what == "level"), scales[number]
-        for shape, response in _shapes(scales, upright=False):
-            level = shape.level and what == "level"
-            yield Filter(f"{shape.name} of the {what}", shape.reach, level), response
+
+
+def _from_above(what: str, picture: Floats) -> Responses:
+    """The shapes in a volume's level, in how much darker its depths are, or in a second image."""
+    scales = _scales(picture)
+    for number in (3, 4, 5):
+        yield Filter(f"{what} within {2**number}", 2**number, what == "level"), scales[number]
+    for shape, response in _shapes(scales, upright=False):
+        level = shape.level and what == "level"
+        yield Filter(f"{shape.name} of the {what}", shape.reach, level), response
 
 
 def _shapes(scales: list[Floats], upright: bool) -> Responses:

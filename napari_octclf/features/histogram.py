@@ -3,15 +3,19 @@
 from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field, model_validator
+from scipy.special import entr
 
 from napari_octclf.core.arrays import Array, Floats
-from napari_octclf.core.parallel import thread_map
+from napari_octclf.core.kernels import kernel
+from napari_octclf.core.parallel import blocks, thread_map
 from napari_octclf.core.picture import Picture, Windows
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.features.base import Extractor
 
 _NAMES = ("mean", "variance", "entropy", "skewness", "kurtosis", "energy")
+_BATCH_PX = 2**18
 
 
 class Histogram(Extractor):
@@ -52,41 +56,56 @@ class Histogram(Extractor):
         return list(_NAMES)
 
     def extract(self, picture: Picture, windows: Windows, progress: Progress = SILENT) -> Array:
-        def describe(index: int) -> Floats:
-            box = windows.box(index)
-            values = picture.data[box][..., 0]
-            return self.describe(values[picture.mask[box] & np.isfinite(values)])
+        values = np.where(picture.mask, picture.data[..., 0], np.nan)
 
-        rows = thread_map(describe, range(len(windows)), progress, "Measuring scattering")
-        return np.array(rows, np.float32).reshape(len(windows), len(_NAMES))
+        def describe(part: slice) -> Floats:
+            some = windows.take(part)
+            boxes = sliding_window_view(values, (some.height, some.width))[some.tops, some.lefts]
+            return self._describe_rows(boxes.reshape(len(some), -1))
+
+        parts = blocks(len(windows), max(_BATCH_PX // (windows.height * windows.width), 1))
+        rows = thread_map(describe, parts, progress, "Measuring scattering")
+        return np.vstack([np.empty((0, len(_NAMES))), *rows], dtype=np.float32)
 
     def describe(self, values: Floats) -> Floats:
         """Return the six features of some coefficients. Kurtosis is excess kurtosis.
 
         What is undefined, such as the skewness of equal values, is zero.
         """
-        if not len(values):
-            return np.zeros(len(_NAMES))
-        values = values.astype(np.float64)
-        mean = values.mean()
-        deviations = values - mean
-        squares = deviations * deviations
-        variance = squares.mean()
-        skewness = kurtosis = 0.0
-        if variance > 1e-20:
-            skewness = (squares * deviations).mean() / variance**1.5
-            kurtosis = (squares * squares).mean() / variance**2 - 3
-        position = (values - self.lowest_per_mm) / (self.highest_per_mm - self.lowest_per_mm)
-        entropy = entropy_bits(_shares(position, self.entropy_bins))
-        energy = np.square(_shares(position, self.energy_bins)).sum()
-        return np.array([mean, variance, entropy, skewness, kurtosis, energy])
+        return np.asarray(self._describe_rows(np.ravel(values)[None])[0])
+
+    def _describe_rows(self, rows: Floats) -> Floats:
+        fine, coarse = (np.zeros((len(rows), n)) for n in (self.entropy_bins, self.energy_bins))
+        span = self.lowest_per_mm, self.highest_per_mm
+        mean, variance, third, fourth = _moments(rows.astype(float), *span, fine, coarse).T
+        spread = np.where(variance > 1e-20, variance, np.inf)
+        skewness, kurtosis = third / spread**1.5, (fourth / spread**2 - 3) * np.isfinite(spread)
+        energy = np.square(coarse).sum(axis=1)
+        return np.column_stack([mean, variance, entropy_bits(fine), skewness, kurtosis, energy])
 
 
-def entropy_bits(shares: Floats) -> float:
-    """Return the Shannon entropy of a histogram that sums to one."""
-    shares = shares[shares > 0]
-    return float(-(shares * np.log2(shares)).sum())
+def entropy_bits(shares: Floats) -> Floats:
+    """Return the Shannon entropy of histograms that sum to one along their last axis."""
+    return np.asarray(entr(shares).sum(axis=-1) / np.log(2))
 
 
-def _shares(position: Floats, bins: int) -> Floats:
-    return np.bincount(np.clip(position * bins, 0, bins - 1).astype(np.intp)) / len(position)
+@kernel
+def _moments(rows: Floats, low: float, high: float, fine: Floats, coarse: Floats) -> Floats:
+    """Return the mean and central moments of each row's finite values, and fill in their shares."""
+    found = np.zeros((len(rows), 4))
+    for row in range(len(rows)):
+        count = total = second = third = fourth = 0.0
+        for value in rows[row]:
+            if np.isfinite(value):
+                count, total = count + 1, total + value
+        share = 1 / max(count, 1)
+        mean = total / max(count, 1)
+        for value in rows[row]:
+            if np.isfinite(value):
+                off, place = value - mean, (value - low) / (high - low)
+                second, third, fourth = second + off**2, third + off**3, fourth + off**4
+                fine[row, int(min(max(place * fine.shape[1], 0), fine.shape[1] - 1))] += share
+                coarse[row, int(min(max(place * coarse.shape[1], 0), coarse.shape[1] - 1))] += share
+        found[row, 0], found[row, 1] = mean, second * share
+        found[row, 2], found[row, 3] = third * share, fourth * share
+    return found

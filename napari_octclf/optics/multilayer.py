@@ -5,7 +5,6 @@ from functools import lru_cache
 
 import numpy as np
 from pydantic import Field
-from scipy import ndimage
 
 from napari_octclf.core.arrays import Array, Bytes, Floats, Ints
 from napari_octclf.core.kernels import vector_kernel
@@ -77,9 +76,12 @@ def averaged(runs: Bytes, frames: int) -> Bytes:
     """Return flattened A-lines after a moving average in depth, rounded to whole codes."""
     if frames == 1:
         return runs
-    means = ndimage.uniform_filter1d(runs, frames, axis=-1, output=np.float32, mode="reflect")
-    means += 0.5
-    return means.astype(np.uint8)  # type: ignore[no-any-return]
+    ends = [(0, 0)] * (runs.ndim - 1) + [(frames // 2, (frames - 1) // 2)]
+    padded = np.pad(runs, ends, "symmetric")
+    totals = np.full(runs.shape, frames // 2, np.uint16)
+    for start in range(frames):
+        totals += padded[..., start : start + runs.shape[-1]]
+    return (totals // frames).astype(np.uint8)
 
 
 def _half_level(levels: Levels, drop_db: float) -> Linear:

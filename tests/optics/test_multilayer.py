@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 
 from benchmarks.phantoms import INDEX, as_scan, exported, mean_signal, speckled_db, tilted
 from napari_octclf.core.scan import Scan
 from napari_octclf.optics.levels import Linear
-from napari_octclf.optics.multilayer import MultilayerSettings, describe_runs
+from napari_octclf.optics.multilayer import MultilayerSettings, averaged, describe_runs
 from napari_octclf.optics.prepared import PreparedScan
 
 
@@ -99,3 +100,10 @@ def test_the_plotted_aline_is_the_one_behind_the_map():
     assert np.interp(aline.half_depth + 15 / INDEX, aline.fit_depths, aline.fit) == pytest.approx(
         aline.fit[0] - 10, abs=0.01
     )
+
+
+@given(st.integers(1, 25), st.integers(1, 40))
+def test_the_average_in_depth_equals_scipys(frames, depth):
+    runs = np.random.default_rng(depth).integers(0, 256, (2, 3, depth), np.uint8)
+    means = ndimage.uniform_filter1d(runs.astype(float), frames, mode="reflect")
+    np.testing.assert_array_equal(averaged(runs, frames), np.floor(means + 0.5 + 1e-9))

@@ -10,7 +10,7 @@ from napari_octclf.core.geometry import BrushStroke, Corrections
 from napari_octclf.core.scan import Scan, ScanDescription
 from napari_octclf.io.scans import read_scan
 from napari_octclf.optics.prepared import PreparedScan
-from napari_octclf.optics.tissue import tidy
+from napari_octclf.optics.tissue import open_by_reconstruction, tidy
 
 Y, X = np.mgrid[:80, :80]
 DISC = np.hypot(Y - 40, X - 40) < 28
@@ -125,3 +125,11 @@ def test_real_retinas_keep_their_bright_pixels(reference_data):
         mask = prepared.image_tissue()
         assert mask[smooth > np.quantile(smooth, 0.85)].mean() > 0.97
         assert mask.mean() < 0.7
+
+
+@given(st.integers(0, 99), st.sampled_from([1, 1.5, 2.9, 3, 5, 7.3]))
+def test_the_parts_that_hold_a_disc_are_those_of_a_distance_transform(seed, radius):
+    mask = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(50, 70)), 2.5) > 0.02
+    cores = ndimage.distance_transform_edt(mask) > radius
+    expected = ndimage.binary_propagation(cores, np.ones((3, 3)), mask)
+    np.testing.assert_array_equal(open_by_reconstruction(mask, radius), expected)
