@@ -143,6 +143,13 @@ def plain_version(method, study, validation):
         search.fit(reduced[~test], labels[~test], groups=patients[~test])
         held_out[test] = verdicts(search.best_estimator_, reduced[test])
     show(f"  {title}: AUC", f"{mean_auc(labels, held_out):.3f}")
+    ours = np.array([each.probabilities for each in scores])
+    rng, own = np.random.default_rng(0), [np.flatnonzero(patients == p) for p in set(patients)]
+    draws = (np.hstack([own[n] for n in rng.integers(len(own), size=len(own))]) for _ in range(400))
+    ours = ours if held_out.ndim > 1 else ours[:, 1]
+    gaps = [mean_auc(labels[r], ours[r]) - mean_auc(labels[r], held_out[r]) for r in draws]
+    low, high = np.quantile(gaps, [0.025, 0.975])
+    show("  ours less that, in 95% of resamples of the patients", f"{low:+.3f} to {high:+.3f}")
 
 
 def measure(method, cohort, folder, seed):

@@ -1,7 +1,7 @@
 """What the overlay finds on new patients: ``python -m benchmarks.overlay [ROW]...``.
 
 The rows are fluid, fluid-no-weights, outlines, diagnoses, plain, plain-diagnoses, plain-strokes,
-demo and nothing.
+demo, nothing and fluid-nothing.
 A simulated cohort trains a model, which then paints fresh simulated patients.
 """
 
@@ -12,18 +12,22 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
+import shapely
 
 from benchmarks.measure import reference_data
 from napari_octclf.features import pretrained
 from napari_octclf.importing.add import import_manifest
+from napari_octclf.io.scans import read_scan
 from napari_octclf.methods import presets
 from napari_octclf.methods.presets import AUTO
+from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.simulation.cohort import make_demo, write_lesion_cohort
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.external import validate_saved
 from napari_octclf.workflows.train import train
 from napari_octclf.workflows.validate import validate
-from tests.blocks import fill_blocks
+from tests.blocks import draw, fill_blocks
 
 PLAIN = {"side": 192, "contrast": 0.7}
 
@@ -94,16 +98,39 @@ def demo(folder):
         show("The demo (simulated)", validate(study, AUTO), started)
 
 
+def show_chance(name, study):
+    started = time.perf_counter()
+    result = validate(study, AUTO)
+    show(name, result, started)
+    figures = result.figures()
+    print(f"AUC by region {figures.auc:.2f}, by patient {figures.per_patient.auc.value:.2f}")
+
+
 def nothing(folder):
     """Outline discs of healthy tissue as tumour: a cohort with nothing to find."""
     folder.mkdir(exist_ok=True)
     study = Study.create(folder / "study")
     fill_blocks(study, "outlines", 20, 20, side=128, contrast=1)
-    started = time.perf_counter()
-    result = validate(study, AUTO)
-    show("Nothing to find (simulated)", result, started)
-    figures = result.figures()
-    print(f"AUC by region {figures.auc:.2f}, by patient {figures.per_patient.auc.value:.2f}")
+    show_chance("Nothing to find (simulated)", study)
+
+
+def fluid_nothing(folder):
+    """Outline discs as fluid on half of the real patients who have none."""
+    pretrained.download(presets.FOR_OUTLINES)
+    source, rng = reference_data() / "oct-fluid", np.random.default_rng(0)
+    rows = pd.read_csv(source / "manifest.csv", dtype=str)
+    rows = rows[~rows.patient.isin(rows.dropna(subset="regions").patient)]
+    rows.assign(scan=[source / each for each in rows.scan]).to_csv(folder / "m.csv", index=False)
+    study = imported(folder / "study", folder / "m.csv")
+    for scan in [*study.state.scans.values()]:
+        if study.state.patient_of(scan).id % 2:
+            tissue = PreparedScan(read_scan(study.locate(scan.source), scan.description))
+            for y, x in rng.choice(np.argwhere(tissue.image_tissue()), 3):
+                disc = shapely.Point(x, y).buffer(rng.uniform(6, 20))
+                draw(study, scan.id, "Fluid", disc, plane="bscan", bscan=0)
+    with study.edit("Say what is suspicious") as edit:
+        edit.say_suspicious(edit.tissue_class("Fluid"), True)
+    show_chance("Nothing to find (real B-scans)", study)
 
 
 ROWS = {
@@ -116,6 +143,7 @@ ROWS = {
     "plain-strokes": lambda at: fresh("Plain blocks, strokes", at, plain, "strokes", False, (8, 0)),
     "demo": demo,
     "nothing": nothing,
+    "fluid-nothing": fluid_nothing,
 }
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
-"""Makes up for a fault of Wine 10. wine.sh loads it for the tests alone; no installer has it.
+"""Makes up for faults of Wine 10. wine.sh loads it for the tests alone; no installer has it.
 
-Wine's GetFinalPathNameByHandle has a fixed buffer, so ``Path.resolve`` fails on a long path.
+Wine's GetFinalPathNameByHandle has a fixed buffer, so ``Path.resolve`` fails on a long path. Its
+clock is finer than Windows', so Dask waits for ever to read the same time five times running.
 """
 
 import nt
 import ntpath
+import time
 
-_MORE_DATA = 234
+_MORE_DATA, _TICK_NS = 234, 15_625_000
 
 
 def _final_name(path):
@@ -19,3 +21,4 @@ def _final_name(path):
 
 
 ntpath._getfinalpathname = _final_name
+time.time = lambda: time.time_ns() // _TICK_NS * _TICK_NS / 1e9
