@@ -143,8 +143,9 @@ class MethodOptions:
     Parameters
     ----------
     method
-        auto, haralick-2d, haralick-3d, ctsw, scattering, bscan-texture, textons-2d, textons-3d,
-        vgg, conv-lstm, cnn-3d or embedding. Naming vgg or embedding downloads their weights.
+        auto, pixels, two-modalities, haralick-2d, haralick-3d, ctsw, scattering, bscan-texture,
+        textons-2d, textons-3d, vgg, conv-lstm, cnn-3d or embedding. Naming vgg or embedding
+        downloads their weights.
     classifier
         Another classifier for the preset, such as svm, lda, trees, mlp, logistic or rvm.
     set

@@ -12,7 +12,8 @@ from napari_octclf.core.parallel import blocks, one_blas_thread, thread_map
 from napari_octclf.core.picture import Picture
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.features.embedding import DINO_PATCH_PX, dino_blocks
-from napari_octclf.features.windows import filled, resize
+from napari_octclf.features.filters import filled
+from napari_octclf.features.windows import resize
 
 # A patch is so many of the pixel method's cells across.
 PATCH_CELLS = 7

@@ -50,7 +50,7 @@ class Filters(Extractor):
     title = "Filters at several scales"
     reads = ("image", "stack")
     gives = "pixels"
-    revision = 7
+    revision = 8
 
     backbone: Literal["dinov2-small"] | None = Field(
         default=None,

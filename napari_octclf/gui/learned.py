@@ -11,6 +11,7 @@ from qtpy.QtCore import QTimer, Signal
 from qtpy.QtWidgets import QWidget
 
 from napari_octclf.classifiers.base import Loss
+from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.evaluation.heldout import ClassInfo
 from napari_octclf.evaluation.wording import count
@@ -38,7 +39,7 @@ from napari_octclf.workflows.explain import (
     why_not_explained,
 )
 
-_AUTO_GAINS = "On single pictures, and with one label for each scan, auto does better with"
+_AUTO_GAINS = "On outlined B-scans, or if each scan has one label, Recommended does better with"
 DOWNLOAD, FROM_FOLDER = "Download them", "Take them from a folder"
 
 
@@ -131,9 +132,16 @@ class WeightsOffer(QWidget):
             self._take_folder(then)
 
     def _download(self, missing: list[Backbone], then: Callable[[], object] = lambda: None) -> None:
-        def download(progress: Progress) -> None:
+        def download(progress: Progress) -> list[Backbone]:
+            failures = []
             for backbone, step in progress.steps(missing):
-                pretrained.download(backbone, step)
+                try:
+                    pretrained.download(backbone, step)
+                except OctclfError as error:
+                    failures.append(str(error))
+            if failures:
+                raise OctclfError("\n\n".join(failures))
+            return missing
 
         self._get(download, then)
 
@@ -142,9 +150,10 @@ class WeightsOffer(QWidget):
         if folder is not None:
             self._get(lambda _: pretrained.use_folder(folder), then)
 
-    def _get(self, work: Callable[[Progress], object], then: Callable[[], object]) -> None:
-        def done(_: object) -> None:
-            self._desk.say("The network is on this computer now.")
+    def _get(self, work: Callable[[Progress], list[Backbone]], then: Callable[[], object]) -> None:
+        def done(found: list[Backbone]) -> None:
+            titles = " and ".join(PUBLISHED[name].title for name in found)
+            self._desk.say(f"This computer now has {titles}.")
             self._look()
             then()
 

@@ -202,7 +202,8 @@ def name_rules(found: Found) -> dict[str, NameRule]:
         return lambda path: " ".join(path.relative_to(root).parts[:-1][start:stop])
 
     def parts(start: int, stop: int) -> NameRule:
-        return lambda path: "_".join(_name_parts(path)[start:stop])
+        # As an id, "OCT" would make one patient of all whose names have it in that place.
+        return lambda path: "_".join(filter(_without_modality, _name_parts(path)[start:stop]))
 
     depth = max((len(path.relative_to(root).parts) - 1 for path in paths), default=0)
     most = min(max((len(_name_parts(path)) for path in paths), default=0), _MAX_NAME_PARTS)

@@ -21,6 +21,7 @@ from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane, ScanKind
 from napari_octclf.features.context import context_of
 from napari_octclf.features.filters import REACH, Filters, cell_means, filled
+from napari_octclf.methods.bscan_band import judged_band
 from napari_octclf.methods.pipeline import Pipeline, ViewedScan
 from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.optics.quality import Acquisition
@@ -34,8 +35,6 @@ BSCANS_PER_WINDOW = 5
 LEAST_COVER = 0.1
 # Features are computed in bands of about this many pixels or cells, which bounds memory.
 _BAND_PIXELS = 700_000
-# A gap in a B-scan that is narrower than this is a shadow or a cyst.
-_SHADOW_PX = 121
 _SLAB_PIXELS = 32_000
 
 
@@ -265,9 +264,7 @@ def _cell_map(
 ) -> FeatureMap:
     size, upright = viewed.pipeline.window, viewed.pipeline.plane is Plane.BSCAN
     if upright:
-        # Fluid, fat and necrosis are as dark as air, so all that lies within tissue counts.
-        tissue = ndimage.minimum_filter1d(ndimage.maximum_filter1d(tissue, _SHADOW_PX), _SHADOW_PX)
-        tissue = np.maximum.accumulate(tissue) & np.maximum.accumulate(tissue[::-1])[::-1]
+        tissue = judged_band(viewed, tissue)
     # What is above and below tissue in a B-scan tells of it. What is beside it en face does not.
     known = viewed.pick(~barred if upright else tissue & ~barred, viewed.whole)
 
@@ -283,7 +280,7 @@ def _cell_map(
     cells = filled(cells, cell_means(known, size) > 0.99)
     tops, lefts = (np.arange(count) * side for count, side in zip(cells.shape, size, strict=False))
     laid = _laid(viewed, tissue & ~barred, tops, lefts, np.array(size))
-    if filters.backbone and not volume:
+    if filters.backbone:
         whole = viewed.picture(viewed.whole, known)
         laid = replace(laid, context=context_of(whole, size, progress.quiet()))
     return replace(laid, channels=cells.shape[2], cells=cells.astype(np.float16))

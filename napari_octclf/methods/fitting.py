@@ -16,6 +16,7 @@ from napari_octclf.core.scan import Plane
 from napari_octclf.evaluation.calling import CallRule, suspicion_of, two_sided
 from napari_octclf.evaluation.heldout import balanced_weights, deal
 from napari_octclf.evaluation.scoring import Trial, choose_rule
+from napari_octclf.features.filters import Filters
 from napari_octclf.methods.adapting import beside, by_side
 from napari_octclf.methods.familiarity import MOST_EXAMPLES, fit_familiar
 from napari_octclf.methods.painting import Inner, Member, blend_sweeps, fit_powers, sweep
@@ -146,6 +147,9 @@ def _fit_pixels(
     networks = thread_map(fit, range(len(left_out)), progress.part(searched, 0.35), "Training")
     local = [Member(pipeline, pipeline.window, 1, weights, {}) for weights in networks]
     unets = unets_for(dataset, left_out, local, seed, progress.part(0.35, 1), saved)
+    if isinstance(filters := pipeline.method.extractor, Filters) and not (unets[0] or saved):
+        # Only beside U-Nets is a pretrained network asked, so this model does not need one.
+        pipeline = pipeline.but(method=pipeline.method.but(extractor=filters.but(backbone=None)))
     networks = [own | unet for own, unet in zip(networks, unets, strict=True)]
     inner = [
         (group, [Member(pipeline, pipeline.window, 1, weights, {})])

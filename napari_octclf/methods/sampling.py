@@ -18,6 +18,7 @@ from napari_octclf.core.scan import Plane, ScanKind
 from napari_octclf.evaluation.heldout import balanced_weights
 from napari_octclf.evaluation.scoring import Truth
 from napari_octclf.features.filters import filters
+from napari_octclf.methods.bscan_band import air_in
 from napari_octclf.methods.feature_maps import BSCANS_PER_WINDOW, Band, FeatureMap, cell_bands
 from napari_octclf.methods.pipeline import Pipeline
 
@@ -143,21 +144,13 @@ def cell_owners(features: FeatureMap, labels: Sequence[Label]) -> Ints:
     owners = features.at_centres(owners)
     harmless = [n for n, each in enumerate(labels) if not each.suspicious and n in owners]
     if features.pipeline.plane is Plane.BSCAN and harmless:
-        # Nobody outlines it, and untaught it would pass for any dark lesion.
-        owners[_air(features) & (owners < 0)] = max(harmless, key=lambda n: labels[n].outline.area)
+        assert features.cells is not None
+        grey = features.cells[..., :-1].mean(axis=2, dtype="f4")
+        # Nobody outlines the air by their tissue, and untaught it would pass for a dark lesion.
+        air = air_in(features.at_centres(features.tissue), grey) & (owners < 0)
+        air &= np.isin(owners, harmless).any(axis=0)
+        owners[air] = max(harmless, key=lambda n: labels[n].outline.area)
     return owners
-
-
-def _air(features: FeatureMap) -> Mask:
-    """Return the dark cells that a B-scan's mask takes in above the tissue and below it."""
-    assert features.cells is not None
-    judged = features.at_centres(features.tissue)
-    if judged.all():
-        return ~judged
-    grey = ndimage.uniform_filter1d(features.cells[..., :-1].mean(axis=2, dtype="f4"), 5)
-    bright = judged & (2 * grey > np.median(grey[judged]) + np.median(grey[~judged]))
-    within = np.maximum.accumulate(bright) & np.maximum.accumulate(bright[::-1])[::-1]
-    return np.asarray(judged & ~within)
 
 
 def _cells(features: FeatureMap, labels: Sequence[Label], share: float) -> Iterator[Array]:

@@ -137,7 +137,10 @@ class PreparedScan:
             return ()
         if description.spacing.z is None:
             samples = self.depth_px(_MULTILAYER.depth_um)
-            notes.append(f"The depth spacing is unknown, so maps read {samples} samples of depth.")
+            notes.append(
+                f"The depth spacing is unknown, so maps read {samples} samples of depth. "
+                "If you know it, give it under Edit > Describe this scan."
+            )
         elif description.refractive_index is None and self.scan.has_surface:
             notes.append("The refractive index is unknown, so depths are optical path, as in air.")
         if description.spacing.z and self.scan.shape[2] < round(

@@ -9,6 +9,7 @@ from napari_octclf.core.arrays import Array, Mask
 from napari_octclf.core.errors import MissingInfoError, NotApplicableError, OctclfError
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.records import content_key
+from napari_octclf.core.scan import ScanKind
 from napari_octclf.evaluation.heldout import ClassInfo
 from napari_octclf.evaluation.scoring import Truth
 from napari_octclf.evaluation.wording import count
@@ -315,6 +316,15 @@ def plan_cohort(
     outlined = any(row.suspicious and row.strength == "outline" for row in rows)
     methods = recipe.methods or auto_methods(profile, _one_label_each(rows), outlined)
     for method in methods:
+        if (
+            method.extractor.gives == "pixels"
+            and method.backbones
+            and profile.kind is ScanKind.VOLUME
+        ):
+            raise OctclfError(
+                "The pixel method asks a pretrained network only of single pictures, and these "
+                "are volumes. Leave that setting (extractor.backbone) unset."
+            )
         if (missing := method.unavailable()) is not None:
             raise OctclfError(missing)
     pipelines = [

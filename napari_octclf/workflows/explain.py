@@ -128,7 +128,7 @@ def why_not_explained(model: Model) -> str:
     pipelines = [each.pipeline for each in model.ensemble.members]
     if any(each.dense for each in pipelines):
         return (
-            "This model judges every pixel by the tissue close around it, so its map of "
+            "This model judges every pixel by the tissue around it, so its map of "
             "probabilities already shows where the evidence lies. Hiding one spot at a time "
             "explains only methods that judge whole windows, such as ctsw or embedding."
         )

@@ -262,4 +262,5 @@ def test_slides_pair_by_name_whichever_part_is_the_patient(tmp_path):
     rules = name_rules(found)
     assert [rules["File name"](scan.path) for scan in found.scans] == cores
     for rule in rules.values():
+        assert "shg" not in [rule(scan.path) for scan in found.scans]
         assert pair_slides(found, rule) == [*(folder / f"{c}_he.tif" for c in cores[:-1]), None]

@@ -1,5 +1,7 @@
 """Pretrained features of outlined B-scans, and borders that follow the picture's edges."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import shapely
@@ -7,22 +9,26 @@ from scipy import ndimage
 from scipy.special import expit
 
 from napari_octclf.core.errors import OctclfError
+from napari_octclf.core.geometry import BrushStroke, Corrections
 from napari_octclf.core.picture import Picture
 from napari_octclf.core.progress import SILENT
 from napari_octclf.features import context, pretrained
 from napari_octclf.features.context import PATCH_CELLS, context_of
 from napari_octclf.features.embedding import dino_blocks
 from napari_octclf.methods import context_network, presets, unet_fitting
+from napari_octclf.methods.bscan_band import judged_band
 from napari_octclf.methods.context_network import Glimpses, context_scores, fit_context
 from napari_octclf.methods.edges import along_edges
 from napari_octclf.methods.feature_maps import describe_scan
 from napari_octclf.methods.model import load_model, save_model
+from napari_octclf.methods.pipeline import ViewedScan
 from napari_octclf.methods.prediction import predict
-from napari_octclf.methods.presets import AUTO
+from napari_octclf.methods.presets import AUTO, recipe_named, with_settings
 from napari_octclf.methods.unet_painting import unets_of
+from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.workflows.cohort import plan_cohort
 from napari_octclf.workflows.train import train
-from tests.blocks import draw, inside, names
+from tests.blocks import draw, fill_blocks, inside, names
 from tests.features.real_weights import bare_computer, real_weights
 from tests.textures import add_images, prepared
 
@@ -60,6 +66,40 @@ def test_the_air_just_outside_a_tight_outline_is_not_taken_for_a_dark_lesion(stu
     assert not called[:30].any()
     assert not called[82:].any()
     assert dice(called, inside(pockets, SHAPE)) > 0.9
+
+
+def test_tissue_over_a_pocket_and_a_pocket_without_a_floor_are_judged_unless_erased():
+    """A dim layer lies over the left pocket, whose floor is brighter. The right one has none."""
+    picture = np.full((200, 800), 30.0)
+    picture[40:140], picture[40:75, 100:330], picture[75:110, 100:330] = 150, 85, 30
+    picture[110:140, 100:330], picture[70:140, 480:700] = 220, 30
+    scan = prepared(np.random.default_rng(0).normal(picture, 6).astype(np.uint8), axes="zx")
+    viewed = ViewedScan(None, scan, np.arange(200), np.arange(800), (1, 1))
+    found = scan.image_tissue().copy()
+    found[:108, 100:330] = False
+    assert not found[100:135, 520:660].any()
+    band = judged_band(viewed, found)
+    assert band[42:138].all()
+    assert not band[:30].any()
+    assert not band[155:].any()
+    stroke = BrushStroke(points=((200, 60),), radius=15, tissue=False)
+    erased = PreparedScan(scan.scan, Corrections(strokes=(stroke,)))
+    assert not judged_band(replace(viewed, prepared=erased), found)[52:68, 192:208].any()
+
+
+def test_a_model_that_cannot_use_the_pretrained_network_does_not_need_it(study, monkeypatch):
+    real_weights("dinov2-small")
+    monkeypatch.setattr(presets, "weights_present", pretrained.weights_present)
+    fill_bscans(study)
+    assert plan_cohort(study, study.state, AUTO).pipelines[0].method.backbones
+    assert train(study, AUTO).backbones == []
+
+
+def test_the_pretrained_network_is_refused_on_volumes(study):
+    fill_blocks(study, "outlines", ill=1, healthy=1, side=48)
+    recipe = with_settings(recipe_named("pixels"), {"extractor.backbone": "dinov2-small"})
+    with pytest.raises(OctclfError, match="only of single pictures"):
+        train(study, recipe)
 
 
 def test_outlined_bscans_are_also_read_by_the_pretrained_network(study, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import Progress
 from napari_octclf.core.records import content_key
 from napari_octclf.evaluation.wording import count, headline
+from napari_octclf.features.pretrained import PUBLISHED
 from napari_octclf.gui import dialogs
 from napari_octclf.gui.dialogs import guarded, reporting
 from napari_octclf.gui.layout import PageTabs, Steps
@@ -424,8 +425,12 @@ def _about(model: Model | None) -> str:
         return "Train makes the model that Predict uses."
     names = ", ".join(info.name for info in model.classes)
     checked = "" if model.card.figures else " It has not been validated."
+    needs = [
+        f"Any computer that predicts with it needs the weights of {PUBLISHED[name].title}."
+        for name in dict.fromkeys(model.backbones)
+    ]
     return " ".join(
-        [f"{model.card.name} is ready for Predict: {names}.{checked}", *model.notes[:2]]
+        [f"{model.card.name} is ready for Predict: {names}.{checked}", *needs, *model.notes[:2]]
     )
 
 
