@@ -327,3 +327,5 @@ def launch(path: Path | None = None, make: Callable[[Progress], Path] | None = N
     while workspace.session.jobs.running and time.monotonic() < deadline:
         get_qapp().processEvents()
         time.sleep(0.02)
+    # PySide crashes if Python ends while a window is still open.
+    get_qapp().closeAllWindows()
