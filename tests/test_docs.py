@@ -27,6 +27,7 @@ from napari_octclf.simulation.scanning import Scanner
 from napari_octclf.study.study import Study
 from napari_octclf.workflows import readers, watch
 from tests.study.test_placement import draw
+from tests.test_layout import PACKAGE
 from tests.workflows.test_modalities import add_pair
 
 ROOT = Path(__file__).parent.parent
@@ -217,7 +218,7 @@ def test_every_setting_method_script_and_benchmark_exists():
 def test_every_control_that_is_named_in_bold_is_in_the_window():
     texts = {
         node.value.replace("&&", "&").strip("◂▸ ")
-        for path in (ROOT / "napari_octclf").rglob("*.py")
+        for path in PACKAGE.rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     }
