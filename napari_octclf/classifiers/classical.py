@@ -20,6 +20,8 @@ from napari_octclf.core.progress import Progress
 # Above the rounding error of a single-precision Gram matrix, as a share of its trace.
 _JITTER = 1e-6
 _COSTS, _USUAL_COST, _COST_FOLDS = np.logspace(-1, 1.5, 6), 30.0, 5
+# Among fewer, the choice is mostly chance, and a low cost raises false alarms.
+_PATIENTS_TO_CHOOSE = 20
 
 
 class LinearClassifier(VectorClassifier):
@@ -134,7 +136,7 @@ class Svm(LinearClassifier):
     cost: float | None = Field(
         default=None,
         title="Follow the examples closely",
-        description="Higher follows the training patients more closely. Unset: they choose it.",
+        description="Higher follows the training patients more closely. Unset: chosen for you.",
         ge=0.001,
         le=10_000,
     )
@@ -159,9 +161,10 @@ def best_cost(training: TrainingSet) -> float | None:
     Ridge regression stands in for the SVM: it has the same loss within the margin, and one
     decomposition serves all costs. With more than two classes it is a poor stand-in.
     """
-    folds = np.unique(training.patients, return_inverse=True)[1] % _COST_FOLDS
-    if training.n_classes > 2 or not folds.any():
+    patients, numbers = np.unique(training.patients, return_inverse=True)
+    if training.n_classes > 2 or len(patients) < _PATIENTS_TO_CHOOSE:
         return None
+    folds = numbers % _COST_FOLDS
     values = np.column_stack([training.features, training.labels])
 
     def centred(rows: Mask) -> tuple[Floats, Floats]:
@@ -171,7 +174,7 @@ def best_cost(training: TrainingSet) -> float | None:
         return own[:, :-1], own[:, -1]
 
     agreement, spread = np.zeros((2, len(_COSTS)))
-    for fold in range(folds.max() + 1):
+    for fold in range(_COST_FOLDS):
         (taught, answers), (tested, right) = centred(folds != fold), centred(folds == fold)
         variances, axes = np.linalg.eigh(taught.T @ taught)
         scores = answers @ taught @ axes / (variances + 0.5 / _COSTS[:, None]) @ (tested @ axes).T
