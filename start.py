@@ -85,6 +85,7 @@ def provide_venv(extras):
         project,
         *TESTED * ("deep" in extras),
     )
+    run(PYTHON, "-m", "napari_octclf", "warm-up")
     marks.mkdir(exist_ok=True)
     for extra in extras:
         (marks / f"{extra}-{version}").touch()

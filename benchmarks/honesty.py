@@ -10,7 +10,7 @@ from napari_octclf.methods.prediction import NO_CALL, predict
 from napari_octclf.methods.presets import AUTO
 from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.simulation.anatomy import DIAGNOSES, FOREIGN, HEALTHY, Lesion, tissue_code
-from napari_octclf.simulation.cohort import make_demo
+from napari_octclf.simulation.demo import make_demo
 from napari_octclf.simulation.specimens import DEMO, simulate_specimen
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.train import train

@@ -22,7 +22,8 @@ from napari_octclf.io.scans import read_scan
 from napari_octclf.methods import presets
 from napari_octclf.methods.presets import AUTO
 from napari_octclf.optics.prepared import PreparedScan
-from napari_octclf.simulation.cohort import make_demo, write_lesion_cohort
+from napari_octclf.simulation.cohort import write_lesion_cohort
+from napari_octclf.simulation.demo import make_demo
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.external import validate_saved
 from napari_octclf.workflows.train import train

@@ -79,15 +79,10 @@ def user(until):
         return
     session.select_scan([*session.state.scans][-2])
     session.step.set("Predict")
-    while session.prepared is None:
+    while session.prepared is None or session.learning.model.value is None:
         yield
-    next(b for b in workspace.findChildren(QPushButton) if b.text() == "Train and predict").click()
-    while "first look" not in pane.layers:
-        yield
-    workspace.window().repaint()
-    mark("preview")
-    if until == "preview":
-        return
+    buttons = workspace.findChildren(QPushButton)
+    next(b for b in buttons if b.text() == "Predict on this scan").click()
     while session.learning.overlay.value is None:
         yield
     workspace.window().repaint()

@@ -18,6 +18,7 @@ import tempfile
 import time
 from dataclasses import replace
 from functools import cache, partial
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,8 @@ from benchmarks.phantoms import large_export
 from napari_octclf.methods.model import load_model, save_model
 from napari_octclf.methods.presets import AUTO
 from napari_octclf.simulation.anatomy import HGS, Lesion
-from napari_octclf.simulation.cohort import lesion_cohort, make_demo
+from napari_octclf.simulation.cohort import lesion_cohort
+from napari_octclf.simulation.demo import make_demo
 from napari_octclf.simulation.specimens import FULL_SIZE, simulate_specimen
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.cluster import Runner
@@ -151,11 +153,22 @@ def start(folder):
 
 
 def demo(folder):
-    plain, arguments = plain_napari(folder), ("overlay", "demo", "--out", folder / "demo")
-    times = started(folder, *arguments, kernels=folder / "no kernels")
-    show_start("First demo to its first overlay, the preview", times["preview"], plain, "3×")
-    show_start("  to the trained model's overlay", times["overlay"], plain)
+    plain, numbers = plain_napari(folder), count()
+
+    def first(kernels=None):
+        own = folder / f"demo {next(numbers)}"
+        if kernels:
+            shutil.copytree(kernels, own / "kernels")
+        return started(folder, "overlay", "demo", "--out", own / "study", kernels=own / "kernels")
+
+    begun, installed = time.time(), folder / "installed kernels"
+    warm_up = [sys.executable, "-m", "napari_octclf", "warm-up"]
+    subprocess.check_call(warm_up, env=os.environ | {"NUMBA_CACHE_DIR": installed})
+    show("Compiling, as the installer and start.py do", f"{time.time() - begun:.0f} s")
+    times = quickest(partial(first, installed), 3)
+    show_start("First demo to its overlay", times["overlay"], plain, "3×")
     show_start("  to its en-face picture", times["picture"], plain)
+    show_start("  to its overlay, after pip alone", first()["overlay"], plain)
 
 
 def _stall(study_folder):

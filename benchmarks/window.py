@@ -28,7 +28,8 @@ from napari_octclf.gui.review.navigation import ViewBar
 from napari_octclf.gui.study import opening
 from napari_octclf.gui.study.worklist import Worklist
 from napari_octclf.gui.train.step import TrainStep
-from napari_octclf.simulation.cohort import TINY_COHORT, make_demo
+from napari_octclf.simulation.cohort import TINY_COHORT
+from napari_octclf.simulation.demo import make_demo
 from napari_octclf.simulation.specimens import FULL_SIZE, simulate_specimen
 from napari_octclf.study.records import Region
 from napari_octclf.study.study import Study

@@ -64,6 +64,10 @@ Section
   WriteUninstaller "$INSTDIR\Uninstall.exe"
   File /r "${WORK}/octclf/*"
 
+  ; The code is compiled for this processor, so it cannot come ready made.
+  DetailPrint "Preparing octclf for this computer"
+  ExecWait '"${PYTHON}" -I -m napari_octclf warm-up'
+
   ; A shortcut starts in the last folder that was set here.
   SetOutPath "$DOCUMENTS"
   CreateShortcut "$SMPROGRAMS\octclf.lnk" "${PYTHON}" '${WINDOW}' "$INSTDIR\octclf.ico"

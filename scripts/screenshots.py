@@ -26,7 +26,7 @@ from napari_octclf.gui.study import opening
 from napari_octclf.io.scans import read_scan
 from napari_octclf.io.writers import write_scan
 from napari_octclf.methods import presets
-from napari_octclf.simulation.cohort import make_demo
+from napari_octclf.simulation.demo import make_demo
 from napari_octclf.simulation.fibres import OVARIAN, simulate_stack
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"

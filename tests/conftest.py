@@ -9,7 +9,8 @@ from hypothesis import settings
 
 from napari_octclf.cli.app import main
 from napari_octclf.methods import presets
-from napari_octclf.simulation.cohort import TINY_COHORT, make_demo
+from napari_octclf.simulation.cohort import TINY_COHORT
+from napari_octclf.simulation.demo import make_demo
 from napari_octclf.study.study import Study
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)

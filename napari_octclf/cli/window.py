@@ -52,7 +52,8 @@ def demo(
     paper
         Make 38 patients with 288 regions, as many as the multilayer descriptor's paper had.
     """
-    from napari_octclf.simulation.cohort import DEMO_COHORT, PAPER_COHORT, demo_folder, make_demo
+    from napari_octclf.simulation.cohort import DEMO_COHORT, PAPER_COHORT
+    from napari_octclf.simulation.demo import demo_folder, make_demo
     from napari_octclf.study.study import is_study
 
     folder = (out or (demo_folder("Simulated 38 patients") if paper else demo_folder())).resolve()
@@ -92,6 +93,13 @@ def _open_while_making(folder: Path, make: Callable[[Progress], Path], options: 
             making.terminate()
 
 
+def warm_up() -> None:
+    """Compile now what opening and painting a first scan would wait for. Installers run this."""
+    from napari_octclf.workflows.warming import compile_kernels
+
+    compile_kernels()
+
+
 def simulate(*, out: Path, cohort: CohortName = "sample", seed: int = 0) -> None:
     """Write simulated scans with a manifest to import, and the truth about them.
 
@@ -125,4 +133,4 @@ def simulate(*, out: Path, cohort: CohortName = "sample", seed: int = 0) -> None
     print(manifest)
 
 
-COMMANDS = (demo, simulate)
+COMMANDS = (demo, simulate, warm_up)

@@ -19,7 +19,7 @@ from pydantic import ValidationError
 from napari_octclf.core.errors import OctclfError, remedy_for
 from napari_octclf.core.records import Record, content_key
 
-_DRAFT = ".draft-"
+DRAFT = ".draft-"
 _SOURCE, _STUDY = "source", "study"
 _HASHED_BYTES = 2**24
 
@@ -108,6 +108,8 @@ def overwriting(path: Path) -> Iterator[Path]:
 
 def check_output(path: Path, kind: str, inputs: Iterable[Path | None] = ()) -> None:
     """Refuse what ``writing`` would, before long work is done, or to touch ``inputs``."""
+    if _in_draft(path):
+        return
     with write_errors(path):
         place = path.resolve()
         for source in filter(None, inputs):
@@ -167,7 +169,7 @@ def _earlier_outputs(folder: Path, kind: str, subject: str, pattern: str) -> lis
 @contextmanager
 def _draft(folder: Path, name: str = "") -> Iterator[Path]:
     # The name comes last, since libraries choose a format by its ending.
-    draft = folder / f"{_DRAFT}{uuid.uuid4().hex[:8]}-{name}"
+    draft = folder / f"{DRAFT}{uuid.uuid4().hex[:8]}-{name}"
     folder.mkdir(parents=True, exist_ok=True)
     try:
         yield draft
@@ -189,8 +191,12 @@ def _publish(draft: Path, path: Path, kind: str, subject: str = "") -> None:
                 raise
     else:
         draft.replace(path)
-    if not any(part.startswith(_DRAFT) for part in path.parts):
+    if not _in_draft(path):
         _register(path, kind, subject)
+
+
+def _in_draft(path: Path) -> bool:
+    return any(part.startswith(DRAFT) for part in path.parts)
 
 
 def _entry(path: Path) -> Path:

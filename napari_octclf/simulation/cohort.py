@@ -1,7 +1,5 @@
-"""Simulated patients written as a laboratory would hand them over, and the demo's study of them."""
+"""Simulated patients written as a laboratory would hand them over."""
 
-import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -9,22 +7,17 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import platformdirs
 import shapely
 import tifffile
 from skimage import measure
 
 from napari_octclf.alignment.transform import Transform
 from napari_octclf.core.arrays import Floats, Ints, Mask
-from napari_octclf.core.errors import OctclfError
-from napari_octclf.core.files import check_output, write_errors, writing
+from napari_octclf.core.files import writing
 from napari_octclf.core.parallel import thread_map
 from napari_octclf.core.progress import SILENT, Progress
-from napari_octclf.core.scan import Plane
 from napari_octclf.io.annotation_files import write_geojson
 from napari_octclf.io.annotations import Annotation
-from napari_octclf.io.fingerprint import fingerprint, pixel_key, size_and_time
-from napari_octclf.io.scans import read_scan
 from napari_octclf.io.tables import write_table
 from napari_octclf.io.writers import write_map, write_scan
 from napari_octclf.simulation.anatomy import (
@@ -49,11 +42,7 @@ from napari_octclf.simulation.specimens import (
     SimulatedSpecimen,
     simulate_specimen,
 )
-from napari_octclf.study.database import STUDY_FILE
-from napari_octclf.study.edit import Edit
 from napari_octclf.study.placement import carry
-from napari_octclf.study.records import Alignment, Region, ScanRecord, SlideRecord, Source
-from napari_octclf.study.study import SHORTCUT_FILE, Study, is_study
 
 REGION_UM = 1950.0
 _LEAST_TISSUE = 0.6
@@ -368,131 +357,3 @@ def write_lesion_cohort(
     In ``truth/PATIENT_simulated_tissue.tif``, 0 is paraffin, 1 is healthy and more is a lesion.
     """
     return write_cohort(folder, lesion_cohort(with_lesions, healthy, scanner, labelling), seed)
-
-
-_DATA, _KIND = "simulated_data", "simulated data"
-_DRAFT = ".simulated-draft-"
-
-
-def demo_folder(name: str = "Simulated demo") -> Path:
-    """Return where a simulated study is kept unless the user names a folder."""
-    return platformdirs.user_data_path("octclf", appauthor=False) / name
-
-
-def make_demo(
-    folder: Path | None = None,
-    progress: Progress = SILENT,
-    cohort: CohortDesign = DEMO_COHORT,
-    seed: int = 0,
-) -> Path:
-    """Make the simulated study unless it is there already, and return its folder.
-
-    The study file is put in place last, so an interrupted run leaves no study, and the next run
-    starts again. Other files in the folder are left alone.
-    """
-    folder = (folder or demo_folder()).resolve()
-    if is_study(folder):
-        _check_simulated(folder)
-        return folder
-    with write_errors(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=folder) as draft:
-            _build(Path(draft), folder, cohort, seed, progress)
-            _move_in(Path(draft), folder)
-    for left_by_a_killed_run in folder.glob(f"{_DRAFT}*"):
-        shutil.rmtree(left_by_a_killed_run, ignore_errors=True)
-    return folder
-
-
-def _check_simulated(folder: Path) -> None:
-    with Study(folder) as study:
-        if not study.state.simulated:
-            raise OctclfError(
-                f"{folder} already holds a study that is not the demo. Choose another folder."
-            )
-
-
-def _move_in(draft: Path, folder: Path) -> None:
-    made = sorted(path.relative_to(draft) for path in (draft / _DATA).rglob("*") if path.is_file())
-    for path in made:
-        check_output(folder / path, _KIND)
-    for path in made:
-        with writing(folder / path, _KIND) as output:
-            (draft / path).replace(output)
-    (folder / SHORTCUT_FILE).touch()
-    (draft / STUDY_FILE).replace(folder / STUDY_FILE)
-
-
-def _build(draft: Path, folder: Path, cohort: CohortDesign, seed: int, progress: Progress) -> None:
-    patients = enrol(cohort, seed)
-    write_patients(draft / _DATA, patients, cohort.slides, progress.part(0, 0.93))
-
-    def source(name: str) -> Source:
-        relative = f"{_DATA}/{name}"
-        return Source(
-            absolute=str(folder / relative),
-            relative=relative,
-            fingerprint=fingerprint(draft / relative),
-            signature=size_and_time(draft / relative),
-        )
-
-    with Study.create(draft) as study, study.edit("Make the simulated study") as edit:
-        for patient, _ in progress.part(0.93, 1).steps(patients, "Making the study"):
-            scan = _add_scan(edit, patient, source(patient.scan_file), draft)
-            if cohort.slides:
-                aligned = patient is not patients[-1]
-                _add_slide(edit, patient, scan, source(patient.slide_file), aligned)
-
-
-def _class_id(edit: Edit, name: str) -> int:
-    return edit.say_suspicious(edit.tissue_class(name), name not in (HEALTHY, BENIGN)).id
-
-
-def _add_scan(edit: Edit, patient: SimulatedPatient, source: Source, draft: Path) -> ScanRecord:
-    opened = read_scan(draft / _DATA / patient.scan_file)
-    specimen = edit.specimen(edit.patient(patient.name), SPECIMEN_NAME)
-    if patient.diagnosis:
-        edit.put(specimen.but(diagnosis_id=_class_id(edit, patient.diagnosis), status="labelled"))
-    scan = edit.put(
-        ScanRecord(
-            specimen_id=specimen.id,
-            name=Path(patient.scan_file).name,
-            source=source,
-            description=opened.description,
-            shape=opened.shape,
-            pixel_key=pixel_key(opened),
-            scanner=SCANNER_NAME,
-            simulated=True,
-        )
-    )
-    if patient.label and patient.diagnosis == HEALTHY:
-        patient = replace(patient, outlined=True)
-    elif patient.label:
-        patient = replace(patient, regions=patient.regions or 1)
-    for item in patient.annotations():
-        class_id = _class_id(edit, str(item.label))
-        region = Region(
-            class_id=class_id, outline=item.outline, plane=Plane.ENFACE, scan_id=scan.id
-        )
-        edit.put(region.but(origin="imported"))
-    return scan
-
-
-def _add_slide(
-    edit: Edit, patient: SimulatedPatient, scan: ScanRecord, source: Source, aligned: bool
-) -> None:
-    slide = edit.put(
-        SlideRecord(
-            specimen_id=scan.specimen_id,
-            name=Path(patient.slide_file).name,
-            source=source,
-            shape=patient.specimen.slide.shape,
-            pixel_um=patient.specimen.slide.pixel_um,
-            simulated=True,
-        )
-    )
-    alignment = Alignment(scan_id=scan.id, slide_id=slide.id)
-    if aligned:
-        truth = true_transform(patient.specimen)
-        alignment = alignment.but(transform=truth, method="simulated", confident=True)
-    edit.put(alignment)

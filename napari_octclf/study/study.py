@@ -15,8 +15,9 @@ from typing import Self
 from psygnal import Signal
 
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.core.files import keep_as_source
+from napari_octclf.core.files import keep_as_source, overwriting
 from napari_octclf.core.picture import EXCLUDE_COLOUR
+from napari_octclf.core.records import Record
 from napari_octclf.study.cache import ArrayCache, CacheLimit
 from napari_octclf.study.database import (
     STUDY_FILE,
@@ -37,10 +38,15 @@ from napari_octclf.study.state import State
 _BACKUP_EVERY_S = 600
 # An empty file to double-click. The study file's own ending belongs to other programs too.
 SHORTCUT_FILE = "Open this study.octstudy"
+MODELS = "models"
 
 
 def is_study(folder: Path) -> bool:
     return (folder / STUDY_FILE).is_file()
+
+
+class _KeptModel(Record):
+    file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -123,6 +129,19 @@ class Study:
         if self._unsaved:
             self._back_up()
         self.database.close()
+
+    @contextmanager
+    def keeping_model(self, name: str) -> Iterator[Path]:
+        """Yield a path to write a model to, which is then there when the study is opened again."""
+        with overwriting(self.folder / MODELS / name) as draft:
+            yield draft
+        self.preferences.set("model", _KeptModel(file=name))
+
+    @property
+    def model_file(self) -> Path | None:
+        """The file of the model that was last kept."""
+        path = self.folder / MODELS / (self.preferences.get("model", _KeptModel()).file or "")
+        return path if path.is_file() else None
 
     def _back_up(self) -> None:
         try:

@@ -7,10 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from napari_octclf.core.errors import OctclfError
-from napari_octclf.core.files import overwriting
 from napari_octclf.core.parallel import one_blas_thread
 from napari_octclf.core.progress import SILENT, Progress
-from napari_octclf.core.records import Record
 from napari_octclf.evaluation.figures import Figures
 from napari_octclf.methods.fitting import fit_ensemble
 from napari_octclf.methods.method import Recipe
@@ -24,17 +22,11 @@ from napari_octclf.methods.model import (
     software_versions,
 )
 from napari_octclf.study.database import now
-from napari_octclf.study.study import Study
+from napari_octclf.study.study import MODELS, Study
 from napari_octclf.workflows.cluster import LOCAL, Runner
 from napari_octclf.workflows.cohort import Cohort, follows_cohort, gather, with_levels_of
 from napari_octclf.workflows.plan import DEFAULT_PLAN, Plan, settle_groups
 from napari_octclf.workflows.validate import RESULT_KIND, Validation, check_classes, unscored
-
-_KEPT = "model"
-
-
-class _Kept(Record):
-    file: str | None = None
 
 
 def train(
@@ -115,15 +107,11 @@ def _validated(study: Study, methods: Recipe, plan: Plan, cohort: Cohort) -> Fig
 
 def keep_model(study: Study, model: Model) -> Path:
     """Store a model in the study's folder, so that it is there when the study is opened again."""
-    path = study.folder / "models" / f"{model.key}{MODEL_SUFFIX}"
-    with overwriting(path) as draft:
+    with study.keeping_model(name := f"{model.key}{MODEL_SUFFIX}") as draft:
         save_model(model, draft)
-    study.preferences.set(_KEPT, _Kept(file=path.name))
-    return path
+    return study.folder / MODELS / name
 
 
 def kept_model(study: Study) -> Model | None:
     """Return the model that was last kept in the study."""
-    name = study.preferences.get(_KEPT, _Kept()).file
-    path = study.folder / "models" / (name or "")
-    return load_model(path) if path.is_file() else None
+    return load_model(path) if (path := study.model_file) else None

@@ -19,7 +19,8 @@ from napari_octclf.features.pretrained import download
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.model import save_model
 from napari_octclf.methods.presets import PRESETS, recipe_named
-from napari_octclf.simulation.cohort import CohortDesign, make_demo
+from napari_octclf.simulation.cohort import CohortDesign
+from napari_octclf.simulation.demo import make_demo
 from napari_octclf.simulation.specimens import TINY
 from napari_octclf.study.cases import amend_cases
 from napari_octclf.study.database import SEAL

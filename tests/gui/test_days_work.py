@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import shapely
+from napari_octclf.gui.predict.preview import FIRST_LOOK
 from PIL import Image
 
 from napari_octclf.gui.predict.areas import AreaList
-from napari_octclf.gui.predict.preview import FIRST_LOOK
 from napari_octclf.gui.study.opening import Welcome
 from napari_octclf.gui.study.worklist import Worklist
 from napari_octclf.gui.train import step

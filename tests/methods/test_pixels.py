@@ -12,7 +12,7 @@ from napari_octclf.methods.model import load_model, save_model
 from napari_octclf.methods.prediction import NO_CALL, predict
 from napari_octclf.methods.presets import AUTO, recipe_named
 from napari_octclf.methods.unet_painting import unets_of
-from napari_octclf.simulation.cohort import make_demo
+from napari_octclf.simulation.demo import make_demo
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.areas import adopt_area, rank_areas
 from napari_octclf.workflows.live import LiveLearner, doubt

@@ -7,7 +7,8 @@ import pytest
 from napari_octclf.cli import window
 from napari_octclf.core.errors import Cancelled, OctclfError
 from napari_octclf.core.progress import Progress
-from napari_octclf.simulation.cohort import DEMO_COHORT, MIXED, CohortDesign, enrol, make_demo
+from napari_octclf.simulation.cohort import DEMO_COHORT, MIXED, CohortDesign, enrol
+from napari_octclf.simulation.demo import make_demo
 from napari_octclf.study.sources import ScanHandle
 from napari_octclf.study.study import Study, is_study
 
@@ -55,7 +56,7 @@ def test_an_interrupted_run_leaves_only_the_users_files(tmp_path, stop_at):
 
 
 def test_what_a_killed_run_left_is_replaced_and_other_files_stay(tmp_path):
-    (tmp_path / ".simulated-draft-abc").mkdir()
+    (tmp_path / ".draft-simulated-abc").mkdir()
     scans = tmp_path / "simulated_data" / "scans"
     scans.mkdir(parents=True)
     (scans / "mine.tif").write_bytes(b"mine")
@@ -66,7 +67,7 @@ def test_what_a_killed_run_left_is_replaced_and_other_files_stay(tmp_path):
     mine.unlink()
     (make_demo(tmp_path, cohort=SMALL) / "study.sqlite").unlink()
     assert is_study(make_demo(tmp_path, cohort=SMALL))
-    assert not list(tmp_path.glob(".simulated-draft-*"))
+    assert not list(tmp_path.glob(".draft-*"))
     assert (scans / "mine.tif").read_bytes() == b"mine"
     assert (scans / "SIM-01_simulated.ome.tif").stat().st_size > 400_000
 

@@ -21,7 +21,8 @@ from napari_octclf.reports.plots import (
     save_plot,
     write_exploration,
 )
-from napari_octclf.simulation.cohort import CohortDesign, make_demo
+from napari_octclf.simulation.cohort import CohortDesign
+from napari_octclf.simulation.demo import make_demo
 from napari_octclf.simulation.specimens import Scanner
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.explore import ScatteringFit, explore, feature_table, region_pictures

@@ -17,7 +17,6 @@ from napari_octclf.gui.predict.overlay import (
     ThresholdSlider,
     same_fit,
 )
-from napari_octclf.gui.predict.preview import FirstLook
 from napari_octclf.gui.session import Learning, Selection, Value
 from napari_octclf.gui.tasks import Follower, JobDesk
 from napari_octclf.gui.train.export import export_specimen_report
@@ -28,6 +27,7 @@ from napari_octclf.methods.model import MODEL_SUFFIX, Model, load_model
 from napari_octclf.methods.prediction import Prediction
 from napari_octclf.reports.overlays import slide_alignments, write_ome_tiff, write_qupath
 from napari_octclf.study.state import State
+from napari_octclf.study.study import MODELS
 from napari_octclf.workflows.areas import MarkedArea, conclusion, no_call_areas, rank_areas
 from napari_octclf.workflows.predict import (
     LOCKED,
@@ -51,14 +51,17 @@ def _ranked(prediction: Prediction | None) -> Ranked | None:
     return prediction, [*rank_areas(prediction), *no_call_areas(prediction)], conclusion(prediction)
 
 
+def _learnt_here(model: Model, state: State) -> bool:
+    return any(model.has_seen(scan.identity) for scan in state.scans.values())
+
+
 def _reason_to_retrain(model: Model, state: State) -> str:
     if model.profile.literal:
         return (
             "This model is from an earlier version. It keeps its calls, but empty space and glare "
             "can change them. Train it again to be rid of that."
         )
-    own = any(model.has_seen(scan.identity) for scan in state.scans.values())
-    changed = own and model.card.labels_key != state.labels_key
+    changed = _learnt_here(model, state) and model.card.labels_key != state.labels_key
     return "Labels have changed since it was trained." * changed
 
 
@@ -83,15 +86,18 @@ class ModelSummary(QWidget):
     def _describe(self) -> None:
         if self._step.value != "Predict":
             return
-        model, reason = self._model.value, ""
+        model, state, reason, foreign = self._model.value, self._selection.state, "", False
         text = "There is no model yet. This trains one on what has been labelled."
         if model is not None:
-            card, reason = model.card, _reason_to_retrain(model, self._selection.state)
+            card, reason = model.card, _reason_to_retrain(model, state)
+            foreign = not _learnt_here(model, state)
             scans = count(len(card.scan_tokens), "simulated scan" if card.simulated else "scan")
+            scans += " of another study" * foreign
             text = " ".join([f"Model: {card.name}, trained on {scans}.", *performance(model)])
         self.about.setText(text)
         set_lines(self.reason, [reason] * bool(reason))
-        self.again.setVisible(bool(reason))
+        self.again.setText("Train on this study instead" if foreign else "Train again and predict")
+        self.again.setVisible(bool(reason or (foreign and state.regions)))
 
 
 class PredictControls(QWidget):
@@ -110,11 +116,10 @@ class PredictControls(QWidget):
         learning: Learning,
         desk: JobDesk,
         training: Hooks,
-        first: FirstLook,
     ) -> None:
         super().__init__()
         self._selection, self._learning = selection, learning
-        self._desk, self._training, self._first = desk, training, first
+        self._desk, self._training = desk, training
         self._follower = Follower(desk.jobs, quiet=True)
         self._model: Model | None = None
         self._whole: Prediction | None = None
@@ -131,7 +136,7 @@ class PredictControls(QWidget):
         learning.scores.changed.connect(self._take_scores)
 
     def _load_kept(self) -> None:
-        if (study := self._selection.study) is None or not (study.folder / "models").is_dir():
+        if (study := self._selection.study) is None or not (study.folder / MODELS).is_dir():
             return
 
         def work(_: Progress) -> tuple[Model | None, float | None]:
@@ -232,7 +237,7 @@ class PredictControls(QWidget):
     def predict(self) -> None:
         self._selection.require_scan()
         if self._model is None:
-            self._first.before(self.train_again)
+            self.train_again()
         else:
             self.with_model(self._predict)
 
@@ -307,8 +312,7 @@ def install(workspace: Workspace) -> None:
     # The overlay's choices must follow a new model before a prediction is recalled for it.
     overlay = OverlayControls(session, learning, pictures)
     slider = ThresholdSlider(session, learning.model)
-    first = FirstLook(session, learning, pictures, desk, workspace.training)
-    controls = PredictControls(session, learning, desk, workspace.training, first)
+    controls = PredictControls(session, learning, desk, workspace.training)
     findings = StudyFindings(session, learning, desk)
     exports = column(
         button(

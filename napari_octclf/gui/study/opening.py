@@ -132,7 +132,7 @@ def _unused_folder() -> Path:
 
 
 def _demo(progress: Progress) -> Path:
-    from napari_octclf.simulation.cohort import make_demo
+    from napari_octclf.simulation.demo import make_demo
 
     return make_demo(None, progress)
 

@@ -10,7 +10,8 @@ from napari_octclf.gui.train.results import TableView
 from napari_octclf.gui.train.step import TrainStep
 from napari_octclf.gui.widgets import Table
 from napari_octclf.methods.model import save_model
-from napari_octclf.simulation.cohort import CohortDesign, make_demo
+from napari_octclf.simulation.cohort import CohortDesign
+from napari_octclf.simulation.demo import make_demo
 from napari_octclf.simulation.specimens import Scanner
 from napari_octclf.workflows.train import train
 from tests.textures import small
