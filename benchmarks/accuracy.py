@@ -29,6 +29,7 @@ from benchmarks.measure import reference_data, show
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.progress import SILENT
 from napari_octclf.core.records import content_key
+from napari_octclf.core.scan import ScanKind
 from napari_octclf.features import pretrained
 from napari_octclf.features.embedding import resnet_stages
 from napari_octclf.importing.add import import_manifest
@@ -92,6 +93,10 @@ def ctsw(image):
     return plain_features.ctsw(np.atleast_3d(image))
 
 
+def ctsw_of_bscan(image):
+    return plain_features.ctsw(np.atleast_3d(image), "both")
+
+
 def described(describe, study, scan, colour):
     def compute():
         return describe(Image.open(study.locate(scan.source)).convert("RGB" if colour else "L"))
@@ -132,6 +137,8 @@ def ranking(fitted, features, labels):
 def plain_version(method, study, validation):
     """Score whole images on our folds, with the cost C chosen among the training patients."""
     (title, describe, classifier), scores = PLAIN[method], validation.scores
+    if describe is ctsw and validation.profile.kind is ScanKind.BSCAN:
+        describe = ctsw_of_bscan
     scans, colour = [study.state.scans[each.scan_id] for each in scores], validation.profile.colour
     features = np.array([described(describe, study, scan, colour) for scan in scans])
     labels, patients, folds = np.transpose([(s.label, s.patient_id, s.fold) for s in scores])

@@ -29,6 +29,8 @@ class TrainingSet:
         Equal in total for each class, and for each patient within a class. Their mean is 1.
     names
         The feature names, if the features are vectors.
+    stained
+        Whether they describe colour pictures, as of stained sections.
     """
 
     features: Array
@@ -38,6 +40,7 @@ class TrainingSet:
     n_classes: int
     names: tuple[str, ...] = ()
     seed: int = 0
+    stained: bool = False
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,10 @@ class VectorClassifier(Classifier):
     def fit(self, training: TrainingSet, progress: Progress = SILENT) -> Weights:
         progress.check()
         columns = self._columns(training)
-        weights = {"columns": columns, **self._scaling(training, columns)}
+        weights: Weights = {"columns": columns}
+        if training.stained and self.standardise:
+            weights["floors"] = _log_floors(training.features[:, columns])
+        weights |= self._scaling(_taken(training.features, weights), training.weights)
         scaled = replace(training, features=self.reduce(weights, training.features), names=())
         weights |= self._project_and_learn(scaled, progress)
         return {name: np.ascontiguousarray(array) for name, array in weights.items()}
@@ -129,7 +132,7 @@ class VectorClassifier(Classifier):
 
     def reduce(self, weights: Weights, features: Array) -> Floats:
         """Return the features as the classifier proper sees them."""
-        scaled = _taken(features, weights["columns"])
+        scaled = _taken(features, weights)
         scaled -= weights["centre"]
         scaled *= weights["gain"]
         if self.standardise:
@@ -149,23 +152,43 @@ class VectorClassifier(Classifier):
         candidates = replace(training, features=features[:, columns])
         return columns[independent_columns(candidates, self.spearman_limit)]
 
-    def _scaling(self, training: TrainingSet, columns: Ints) -> Weights:
+    def _scaling(self, features: Floats, weights: Floats) -> Weights:
         """Scale to a total variance of one, so that a penalty suits any number of features."""
-        share = (training.weights / training.weights.sum()).astype(np.float32)
-        features = _taken(training.features, columns)
+        share = (weights / weights.sum()).astype(np.float32)
         centre = share @ features
         features -= centre
         variance = (share @ np.square(features, out=features)).astype(float)
-        total = variance * len(columns) if self.standardise else variance.sum(keepdims=True)
+        total = variance * len(variance) if self.standardise else variance.sum(keepdims=True)
         gain = 1 / np.sqrt(np.maximum(total, 1e-24))
         return {"centre": centre, "gain": gain.astype(np.float32)}
 
 
-def _taken(features: Array, columns: Ints) -> Floats:
-    """Return a single-precision copy of some columns, given in rising order."""
-    if len(columns) == features.shape[1]:
-        return features.astype(np.float32)
-    return features.take(columns, axis=1).astype(np.float32, copy=False)
+def _log_floors(features: Array) -> Floats:
+    """Return a floor for each feature whose logarithm is less lopsided than itself, or else 0.
+
+    The strength of a stain multiplies texture features. OCT is on a logarithmic scale already.
+    """
+
+    def skewness(values: Floats) -> Floats:
+        values = values - values.mean(axis=0)
+        return np.asarray((values**3).mean(axis=0) / (values.std(axis=0) ** 3 + 1e-30))
+
+    least = features.min(axis=0)
+    logs = np.log(np.where(least > 0, features, 1), dtype=float)
+    lopsided = np.abs(skewness(logs)) < skewness(features.astype(float))
+    return np.where(lopsided & (least > 0), least / 2, 0).astype(np.float32)
+
+
+def _taken(features: Array, weights: Weights) -> Floats:
+    """Return a single-precision copy of the chosen columns, those with floors as logarithms."""
+    if len(columns := weights["columns"]) == features.shape[1]:
+        taken = features.astype(np.float32)
+    else:
+        taken = features.take(columns, axis=1).astype(np.float32, copy=False)
+    if (floors := weights.get("floors")) is not None:
+        logged = floors > 0
+        taken[:, logged] = np.log(np.maximum(taken[:, logged], floors[logged]))
+    return taken
 
 
 def principal_axes(centred: Floats, weights: Floats, variance_percent: float) -> Floats:

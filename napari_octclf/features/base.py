@@ -40,6 +40,10 @@ class Extractor(Part):
         """Return these settings without what does not fit a study's smallest windows."""
         return self
 
+    def upright(self) -> Self:
+        """Return these settings for single B-scans, which all lie the same way up."""
+        return self
+
     def unavailable(self) -> str | None:
         """Say what must be installed before this can run, or ``None`` if nothing."""
         return None

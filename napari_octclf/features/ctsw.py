@@ -2,7 +2,7 @@
 
 import math
 from itertools import product
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -136,10 +136,11 @@ class Ctsw(Extractor):
     title = "Colour, texture, shape and wavelets"
     reads = ("image",)
 
-    histograms: Literal["intensity", "gradients", "both"] = Field(
-        default="intensity",
+    histograms: Literal["auto", "intensity", "gradients", "both"] = Field(
+        default="auto",
         title="What to count",
-        description="Of each sub-band's values, of its oriented gradients in 3×3 cells, or both.",
+        description="Of each sub-band's values, of its oriented gradients in 3×3 cells, or both. "
+        "auto adds gradients only on single B-scans, where directions mean something.",
     )
     bins: int = Field(
         default=16,
@@ -148,6 +149,9 @@ class Ctsw(Extractor):
         ge=2,
         le=64,
     )
+
+    def upright(self) -> Self:
+        return self.but(histograms="both") if self.histograms == "auto" else self
 
     def feature_names(self, channels: int, calibrated: bool) -> list[str]:
         layers = ["image", *(f"LBP {plane}" for plane in _planes(channels))]
@@ -182,8 +186,8 @@ class Ctsw(Extractor):
         values = [f"bin {index + 1}" for index in range(self.bins)]
         cells = product(range(CELLS * CELLS), range(0, 180, 180 // ORIENTATIONS))
         gradients = [f"cell {cell + 1} {degrees}°" for cell, degrees in cells]
-        names = {"intensity": values, "gradients": gradients, "both": values + gradients}
-        return names[self.histograms]
+        names = {"gradients": gradients, "both": values + gradients}
+        return names.get(self.histograms, values)
 
     def _describe(self, picture: Picture, batch: WindowBatch, first: int) -> Floats:
         """Return (window, channel, feature) for up to three channels from ``first`` on."""
@@ -204,7 +208,7 @@ class Ctsw(Extractor):
                     if self.histograms != "gradients":
                         counts = count_windows(band, *blocks, OUTSIDE + 1)
                         parts.append(self._intensities(counts, detail=index > 0))
-                    if self.histograms != "intensity":
+                    if self.histograms in ("gradients", "both"):
                         parts.append(_unit_length(gradient_cells(band, *blocks)))
         return np.hstack(parts).reshape(len(windows), len(image), -1)
 

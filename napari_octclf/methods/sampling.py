@@ -362,4 +362,5 @@ class Dataset:
             n_classes=self.n_classes,
             names=samples.names,
             seed=seed,
+            stained=samples.pipeline.profile.colour,
         )

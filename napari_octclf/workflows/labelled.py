@@ -329,6 +329,8 @@ def pipeline_for(method: Method, profile: ScanProfile, scans: Sequence[ScanRecor
         window = np.minimum(window, share)
     smallest = np.vstack([window, fields[fields.min(axis=1) >= MIN_SIDE]]).min(axis=0)
     extractor = method.extractor.fitting(*smallest.tolist())
+    if profile.kind is ScanKind.BSCAN:
+        extractor = extractor.upright()
     return Pipeline(method=method.but(extractor=extractor), profile=profile, window=window.tolist())
 
 

@@ -219,3 +219,20 @@ def test_the_svms_cost_is_chosen_on_whole_patients(patients_differ, cost):
     training = replace(training_set(features, labels), patients=patients)
     chosen, fixed = (each.fit(training)["slopes"] for each in (Svm(), Svm(cost=cost)))
     np.testing.assert_allclose(*(w / np.linalg.norm(w) for w in (chosen, fixed)), atol=1e-4)
+
+
+def test_a_ratio_is_learnt_from_stained_pictures_whatever_the_stains_strength():
+    def drawn(seed):
+        rng, labels = np.random.default_rng(seed), np.arange(200) % 2
+        stain = rng.lognormal(0, 1.5, 200)
+        ratio = np.exp(0.3 * labels + rng.normal(0, 0.03, 200))
+        return np.column_stack([stain, stain * ratio, rng.normal(size=200)]), labels
+
+    (features, labels), (new, truth) = drawn(0), drawn(1)
+    training = TrainingSet(features, labels, np.arange(200), np.ones(200), 2)
+    classifier = Logistic(cost=1)
+    plain, logged = (classifier.fit(replace(training, stained=each)) for each in (False, True))
+    assert (logged["floors"] > 0).tolist() == [True, True, False]
+    assert np.mean(classifier.predict(logged, new).argmax(axis=1) == truth) > 0.98
+    assert np.mean(classifier.predict(plain, new).argmax(axis=1) == truth) < 0.9
+    assert np.isfinite(classifier.predict(logged, np.zeros((1, 3)))).all()
