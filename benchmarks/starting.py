@@ -24,6 +24,8 @@ def drive(steps):
         if QApplication.activeModalWidget():
             os._exit(1)
         if next(steps, True):
+            for child in sys.modules["psutil"].Process().children():
+                child.kill()
             os._exit(0)
 
     timer = QTimer(QApplication.instance())
@@ -57,7 +59,7 @@ def plain_napari():
 
 
 def user(until):
-    """Wait for the window and its picture, then make the three clicks to an overlay."""
+    """Wait for the window and its picture, then make the two clicks to an overlay."""
     from qtpy.QtWidgets import QApplication, QPushButton
 
     from napari_octclf.gui.workspace import Workspace
@@ -77,7 +79,6 @@ def user(until):
     mark("picture")
     if until == "picture":
         return
-    session.select_scan([*session.state.scans][-2])
     session.step.set("Predict")
     while session.prepared is None or session.learning.model.value is None:
         yield

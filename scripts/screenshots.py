@@ -181,7 +181,7 @@ def main(scratch):
 
     camera.workspace.pages.close_all()
     camera.go("SIM-20", "Predict")
-    camera.press("Train and predict")
+    camera.press("Train on this study instead")
     camera.press("Next")
     camera.workspace.pictures.enface.fit()
     camera.settle()

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -53,12 +54,11 @@ def demo(
         Make 38 patients with 288 regions, as many as the multilayer descriptor's paper had.
     """
     from napari_octclf.simulation.cohort import DEMO_COHORT, PAPER_COHORT
-    from napari_octclf.simulation.demo import demo_folder, make_demo
-    from napari_octclf.study.study import is_study
+    from napari_octclf.simulation.demo import demo_folder, is_made, make_demo
 
     folder = (out or (demo_folder("Simulated 38 patients") if paper else demo_folder())).resolve()
     make = partial(make_demo, folder, cohort=PAPER_COHORT if paper else DEMO_COHORT)
-    if window and not is_study(folder):
+    if window and not is_made(folder):
         _open_while_making(folder, make, ["--paper"] * paper)
         return
     with progress_bar() as progress:
@@ -68,9 +68,12 @@ def demo(
         open_window(folder)
 
 
-def _open_while_making(folder: Path, make: Callable[[Progress], Path], options: list[str]) -> None:
+def _open_while_making(folder: Path, make: Callable[..., Path], options: list[str]) -> None:
     """Loading and compiling hold the interpreter, so another process simulates meanwhile."""
+    import psutil
+
     from napari_octclf.core.files import write_errors
+    from napari_octclf.simulation.demo import is_made
 
     with write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -78,14 +81,16 @@ def _open_while_making(folder: Path, make: Callable[[Progress], Path], options: 
     # Idle BLAS threads spin, on the core that the window needs.
     settings = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     with subprocess.Popen([*command, *options], env=settings) as making:
+        with suppress(psutil.Error):
+            psutil.Process(making.pid).nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 15))
 
-        def made(progress: Progress) -> Path:
-            while making.poll() is None:
+        def made(progress: Progress, whole: bool) -> Path:
+            while making.poll() is None and not is_made(folder, whole):
                 if progress.stop.wait(0.02):
                     making.terminate()
             progress.check()
             # It returns at once, unless the other process failed. The window then learns why.
-            return make(progress)
+            return make(progress, whole=whole)
 
         try:
             load_window().launch(make=made)
@@ -98,6 +103,7 @@ def warm_up() -> None:
     from napari_octclf.workflows.warming import compile_kernels
 
     compile_kernels()
+    print_notes(["octclf is ready for its first scan."])
 
 
 def simulate(*, out: Path, cohort: CohortName = "sample", seed: int = 0) -> None:

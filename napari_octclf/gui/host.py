@@ -24,6 +24,7 @@ from napari_octclf.core.scan import Scan, ScanDescription, ScanKind
 from napari_octclf.gui.exchange import LayerExchange
 from napari_octclf.gui.review.views import VolumePage
 from napari_octclf.gui.study.opening import Opener
+from napari_octclf.gui.tasks import Jobs
 from napari_octclf.gui.workspace import Workspace
 from napari_octclf.methods.feature_maps import describe_scan
 from napari_octclf.methods.pipeline import Pipeline
@@ -264,7 +265,7 @@ class DockedWorkspace(Workspace):
             self._share_window()
 
 
-def load_kernels() -> None:
+def _load_kernels() -> None:
     """Load what reads a volume, which on the first start after installing must be compiled."""
     values = np.random.default_rng(0).integers(0, 40, (8, 32, 64), np.uint8)
     values[..., 20:] += 150
@@ -277,9 +278,11 @@ def load_kernels() -> None:
     describe_scan(Pipeline(method=method, profile=profile, window=(2, 2)), prepared)
 
 
-def _load_late() -> None:
-    load_kernels()
+def _load_late(jobs: Jobs) -> None:
+    _load_kernels()
     for name in LATE_LIBRARIES:
+        while jobs.running:
+            time.sleep(0.1)
         import_module(name)
 
 
@@ -302,13 +305,14 @@ def open_window(path: Path | None = None) -> tuple[napari.Viewer, DockedWorkspac
     window.setGeometry(window.screen().availableGeometry().marginsRemoved(_FRAME))
     window.showMaximized()
     # Widgets are made several times as slowly while another thread loads.
-    workspace.furnished.connect(lambda: threading.Thread(target=_load_late, daemon=True).start())
+    late = threading.Thread(target=_load_late, args=[workspace.session.jobs], daemon=True)
+    workspace.furnished.connect(late.start)
     if path is not None:
         workspace.paths_offered.emit([path])
     return viewer, workspace
 
 
-def launch(path: Path | None = None, make: Callable[[Progress], Path] | None = None) -> None:
+def launch(path: Path | None = None, make: Callable[[Progress, bool], Path] | None = None) -> None:
     """Open the window, on a study or scan that is named or a demo that is made, until it closes."""
     if path is not None and not path.exists():
         raise OctclfError(f"{path} is no study, file or command. See octclf --help.")

@@ -88,6 +88,10 @@ class CohortDesign:
     labelling: Labelling = "outlines"
     flaws: bool = False
 
+    @property
+    def labelled(self) -> int:
+        return sum(self.patients.values()) + sum(self.lesions.values())
+
 
 def lesion_cohort(
     with_lesions: int,
@@ -185,6 +189,10 @@ class SimulatedPatient:
         return f"scans/{self.name}_simulated.ome.tif"
 
     @property
+    def regions_file(self) -> str | None:
+        return f"regions/{self.name}_simulated.geojson" if self.regions or self.outlined else None
+
+    @property
     def slide_file(self) -> str:
         return f"slides/{self.name}_simulated_HE.ome.tif"
 
@@ -212,8 +220,12 @@ def _block(
     return simulate_specimen(tissue, seed, cohort.scanner, patches, cohort.fills_field, mounting)
 
 
-def enrol(cohort: CohortDesign, seed: int = 0) -> list[SimulatedPatient]:
-    """Return a cohort's patients in the order of its manifest, not yet scanned."""
+def patient_name(index: int) -> str:
+    return f"SIM-{index + 1:02}"
+
+
+def enrol(cohort: CohortDesign, seed: int = 0, start: int = 0) -> list[SimulatedPatient]:
+    """Return a cohort's patients from ``start`` on, in its manifest's order, not yet scanned."""
     # Each patient's main tissue, squares, cancer of small lesions, and lesions that are given.
     planned: list[tuple[str | None, int, str | None, Sequence[Lesion]]] = [
         (tissue, len(share), None, ())
@@ -226,7 +238,7 @@ def enrol(cohort: CohortDesign, seed: int = 0) -> list[SimulatedPatient]:
     seeds = np.random.default_rng(seed).integers(2**62, size=len(planned))
 
     def patient(index: int) -> SimulatedPatient:
-        name, (tissue, regions, cancer, lesions) = f"SIM-{index + 1:02}", planned[index]
+        name, (tissue, regions, cancer, lesions) = patient_name(index), planned[index]
         specimen = _block(cohort, tissue or HEALTHY, lesions, cancer, int(seeds[index]))
         if not cohort.lesions:
             return SimulatedPatient(name, tissue, specimen, regions)
@@ -234,7 +246,7 @@ def enrol(cohort: CohortDesign, seed: int = 0) -> list[SimulatedPatient]:
             return SimulatedPatient(name, None, specimen, diagnosis=cancer or tissue)
         return SimulatedPatient(name, tissue, specimen, regions, cancer or tissue, bool(cancer))
 
-    return thread_map(patient, range(len(planned)))
+    return thread_map(patient, range(start, len(planned)))
 
 
 def square_regions(specimen: SimulatedSpecimen, count: int) -> list[shapely.Geometry]:
@@ -289,52 +301,60 @@ def _write_slide(folder: Path, patient: SimulatedPatient) -> None:
     )
 
 
-def _write_regions(folder: Path, patient: SimulatedPatient, on_slide: bool) -> str:
-    name = f"regions/{patient.name}_simulated.geojson"
+def _write_regions(path: Path, patient: SimulatedPatient, on_slide: bool) -> None:
     regions = patient.annotations()
     if on_slide:
         to_slide = true_transform(patient.specimen).to_slide
         regions = [replace(item, outline=carry(item.outline, to_slide)) for item in regions]
-    write_geojson(folder / name, regions)
-    return name
+    write_geojson(path, regions)
 
 
-def _write_patient(folder: Path, patient: SimulatedPatient, slides: bool) -> dict[str, str | None]:
-    """Write one patient's files, and return the manifest's row."""
-    write_scan(folder / patient.scan_file, patient.specimen.acquire())
-    write_map(folder / patient.truth_file, patient.specimen.truth)
-    if slides:
-        _write_slide(folder, patient)
-    has_regions = patient.regions or patient.outlined
-    return {
-        "patient": patient.name,
-        "specimen": SPECIMEN_NAME,
-        "scan": patient.scan_file,
-        "label": patient.label,
-        "diagnosis": patient.diagnosis,
-        "regions": _write_regions(folder, patient, slides) if has_regions else None,
-        "slide": patient.slide_file if slides else None,
-        "scanner": SCANNER_NAME,
-        "simulated": "yes",
-    }
-
-
-def write_patients(
+def write_files(
     folder: Path, patients: Sequence[SimulatedPatient], slides: bool, progress: Progress = SILENT
-) -> Path:
-    """Write some patients' files and the truth about them, and return their manifest."""
-    rows = thread_map(
-        lambda patient: _write_patient(folder, patient, slides),
-        patients,
-        progress,
-        "Simulating patients",
-    )
+) -> None:
+    """Write some patients' files and the truth about them."""
+
+    def write(patient: SimulatedPatient) -> None:
+        write_scan(folder / patient.scan_file, patient.specimen.acquire())
+        write_map(folder / patient.truth_file, patient.specimen.truth)
+        if slides:
+            _write_slide(folder, patient)
+        if patient.regions_file:
+            _write_regions(folder / patient.regions_file, patient, slides)
+
+    thread_map(write, patients, progress, "Simulating patients")
+
+
+def write_manifest(folder: Path, patients: Sequence[SimulatedPatient], slides: bool) -> Path:
+    """Write the table that lists those files, and the key to the truth."""
+    rows = [
+        {
+            "patient": patient.name,
+            "specimen": SPECIMEN_NAME,
+            "scan": patient.scan_file,
+            "label": patient.label,
+            "diagnosis": patient.diagnosis,
+            "regions": patient.regions_file,
+            "slide": patient.slide_file if slides else None,
+            "scanner": SCANNER_NAME,
+            "simulated": "yes",
+        }
+        for patient in patients
+    ]
     key = [(0, "Paraffin"), *enumerate((tissue.name for tissue in TISSUES), start=1)]
     write_table(folder / "truth/simulated_tissue_key.csv", ["value", "tissue"], key)
     columns = [name for name in rows[0] if any(row[name] for row in rows)]
     cells = [[row[name] or "" for name in columns] for row in rows]
     write_table(folder / "manifest.csv", columns, cells)
     return folder / "manifest.csv"
+
+
+def write_patients(
+    folder: Path, patients: Sequence[SimulatedPatient], slides: bool, progress: Progress = SILENT
+) -> Path:
+    """Write some patients' files and their manifest, and return that."""
+    write_files(folder, patients, slides, progress)
+    return write_manifest(folder, patients, slides)
 
 
 def write_cohort(

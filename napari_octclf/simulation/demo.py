@@ -2,6 +2,8 @@
 
 import shutil
 import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,7 +27,10 @@ from napari_octclf.simulation.cohort import (
     CohortDesign,
     SimulatedPatient,
     enrol,
+    patient_name,
     true_transform,
+    write_files,
+    write_manifest,
     write_patients,
 )
 from napari_octclf.study.database import STUDY_FILE
@@ -37,6 +42,7 @@ from napari_octclf.study.study import MODELS, SHORTCUT_FILE, Study, is_study
 DEMO_MODEL = Path(__file__).with_name("demo.octclf")
 _DATA, _KIND = "simulated_data", "simulated data"
 _DRAFT = f"{DRAFT}simulated-"
+_UNFINISHED = "unfinished"
 
 
 def demo_folder(name: str = "Simulated demo") -> Path:
@@ -44,29 +50,69 @@ def demo_folder(name: str = "Simulated demo") -> Path:
     return platformdirs.user_data_path("octclf", appauthor=False) / name
 
 
+def is_made(folder: Path, whole: bool = True) -> bool:
+    """Whether a demo can be opened and, with ``whole``, has all its patients."""
+    return is_study(folder) and not (whole and (folder / _DATA / _UNFINISHED).exists())
+
+
 def make_demo(
     folder: Path | None = None,
     progress: Progress = SILENT,
     cohort: CohortDesign = DEMO_COHORT,
     seed: int = 0,
+    whole: bool = True,
 ) -> Path:
-    """Make the simulated study unless it is there already, and return its folder.
+    """Make what is not there yet of a simulated study, and return its folder.
 
-    The study file is put in place last, so an interrupted run leaves no study, and the next run
-    starts again. Other files in the folder are left alone.
+    The demo proper starts with its model and the patients to predict on, so that it can be opened
+    while the labelled ones are added. Without ``whole``, that is left to a later call.
+
+    An interrupted run loses only the part that it was making. Other files are left alone.
     """
     folder = (folder or demo_folder()).resolve()
+    later = cohort.labelled if cohort == DEMO_COHORT else 0
     if is_study(folder):
         _check_simulated(folder)
-        return folder
+    else:
+        with _drafting(folder) as draft:
+            first = progress.part(0, 0.1 if later and whole else 1)
+            patients = enrol(cohort, seed, start=later)
+            write = write_files if later else write_patients
+            write(draft / _DATA, patients, cohort.slides, first.part(0, 0.9))
+            with Study.create(draft) as study:
+                _add_patients(study, folder, patients, cohort, first.part(0.9, 1))
+                if later:
+                    (draft / _DATA / _UNFINISHED).touch()
+                    with study.keeping_model(DEMO_MODEL.name) as file:
+                        shutil.copyfile(DEMO_MODEL, file)
+            _move_in(draft, folder)
+            (folder / SHORTCUT_FILE).touch()
+            (draft / STUDY_FILE).replace(folder / STUDY_FILE)
+    if whole and not is_made(folder):
+        _finish(folder, cohort, seed, progress.part(0.1, 1))
+    return folder
+
+
+def _finish(folder: Path, cohort: CohortDesign, seed: int, progress: Progress) -> None:
+    patients = enrol(cohort, seed)
+    with _drafting(folder) as draft, Study(folder) as study:
+        present = {patient.name for patient in study.state.patients.values()}
+        missing = [each for each in patients[: cohort.labelled] if each.name not in present]
+        write_files(draft / _DATA, missing, cohort.slides, progress.part(0, 0.9))
+        write_manifest(draft / _DATA, patients, cohort.slides)
+        _move_in(draft, folder)
+        _add_patients(study, folder, missing, cohort, progress.part(0.9, 1))
+        (folder / _DATA / _UNFINISHED).unlink()
+
+
+@contextmanager
+def _drafting(folder: Path) -> Iterator[Path]:
     with write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=folder) as draft:
-            _build(Path(draft), folder, cohort, seed, progress)
-            _move_in(Path(draft), folder)
+            yield Path(draft)
     for left_by_a_killed_run in folder.glob(f"{_DRAFT}*"):
         shutil.rmtree(left_by_a_killed_run, ignore_errors=True)
-    return folder
 
 
 def _check_simulated(folder: Path) -> None:
@@ -85,25 +131,28 @@ def _move_in(draft: Path, folder: Path) -> None:
     for path in made:
         with writing(folder / path, _KIND) as output:
             (draft / path).replace(output)
-    (folder / SHORTCUT_FILE).touch()
-    (draft / STUDY_FILE).replace(folder / STUDY_FILE)
 
 
-def _build(draft: Path, folder: Path, cohort: CohortDesign, seed: int, progress: Progress) -> None:
-    patients = enrol(cohort, seed)
-    write_patients(draft / _DATA, patients, cohort.slides, progress.part(0, 0.9))
+def _add_patients(
+    study: Study,
+    home: Path,
+    patients: Sequence[SimulatedPatient],
+    cohort: CohortDesign,
+    progress: Progress,
+) -> None:
+    """Add patients whose files are in the study's folder, which is or will be at ``home``."""
 
     def source(name: str) -> Source:
         relative = f"{_DATA}/{name}"
         return Source(
-            absolute=str(folder / relative),
+            absolute=str(home / relative),
             relative=relative,
-            fingerprint=fingerprint(draft / relative),
-            signature=size_and_time(draft / relative),
+            fingerprint=fingerprint(study.folder / relative),
+            signature=size_and_time(study.folder / relative),
         )
 
     def described(patient: SimulatedPatient) -> ScanRecord:
-        opened = read_scan(draft / _DATA / patient.scan_file)
+        opened = read_scan(study.folder / _DATA / patient.scan_file)
         return ScanRecord(
             specimen_id=0,
             name=Path(patient.scan_file).name,
@@ -115,17 +164,13 @@ def _build(draft: Path, folder: Path, cohort: CohortDesign, seed: int, progress:
             simulated=True,
         )
 
-    scans = thread_map(described, patients, progress.part(0.9, 1), "Making the study")
-    with Study.create(draft) as study:
-        with study.edit("Make the simulated study") as edit:
-            for patient, scan in zip(patients, scans, strict=True):
-                scan = _add_scan(edit, patient, scan)
-                if cohort.slides:
-                    aligned = patient is not patients[-1]
-                    _add_slide(edit, patient, scan, source(patient.slide_file), aligned)
-        if cohort == DEMO_COHORT:
-            with study.keeping_model(DEMO_MODEL.name) as file:
-                shutil.copyfile(DEMO_MODEL, file)
+    scans = thread_map(described, patients, progress, "Making the study")
+    last = patient_name(cohort.labelled + len(cohort.unlabelled) - 1)
+    with study.edit("Make the simulated study") as edit:
+        for patient, scan in zip(patients, scans, strict=True):
+            scan = _add_scan(edit, patient, scan)
+            if cohort.slides:
+                _add_slide(edit, patient, scan, source(patient.slide_file), patient.name != last)
 
 
 def _class_id(edit: Edit, name: str) -> int:

@@ -2,22 +2,22 @@
 
 import json
 import shutil
-import threading
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import shapely
-from napari_octclf.gui.predict.preview import FIRST_LOOK
 from PIL import Image
 
 from napari_octclf.gui.predict.areas import AreaList
+from napari_octclf.gui.predict.step import ModelSummary
 from napari_octclf.gui.study.opening import Welcome
 from napari_octclf.gui.study.worklist import Worklist
-from napari_octclf.gui.train import step
 from napari_octclf.gui.train.step import TrainStep
 from napari_octclf.io.writers import write_scan
+from napari_octclf.simulation import demo
 from napari_octclf.simulation.anatomy import Lesion
+from napari_octclf.simulation.cohort import DEMO_COHORT, enrol
 from napari_octclf.simulation.specimens import TINY, simulate_specimen
 
 LESION = Lesion("HGS", 2300, (0.36, 0.4))
@@ -110,25 +110,32 @@ def test_from_an_empty_study_to_an_overlay_and_back_after_reopening(user, worksp
     assert user.colour_at(workspace.pictures.enface, IN_LESION) == painted
 
 
-def test_from_the_open_demo_to_an_overlay_in_five_clicks(user, workspace, tiny_study, monkeypatch):
-    go_on, train, pane = threading.Event(), step.train, workspace.pictures.enface
-    monkeypatch.setattr(step, "train", lambda *given: go_on.wait(120) and train(*given))
+def test_the_demo_paints_a_new_patient_in_three_clicks_and_offers_its_own_training(
+    user, workspace, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(demo, "demo_folder", lambda: tmp_path / "demo")
+    user.press("Try the demo (simulated)")
+    user.step("Predict")
+    user.press("Predict on this scan")
+    assert user.clicks == 3
+    prediction = workspace.session.learning.prediction.value
+    lesions = enrol(DEMO_COHORT, start=18)[0].specimen.truth > 1
+    marked = prediction.called_as(prediction.suspicious)
+    assert 2 * (marked & lesions).sum() / (marked.sum() + lesions.sum()) > 0.75
+    assert prediction.simulated
+    assert not prediction.seen
+    assert len(workspace.findChild(Worklist).table.rows) == 20
+    assert "36 simulated scans of another study" in workspace.findChild(ModelSummary).about.text()
+    assert user.button("Train on this study instead").isEnabled()
+
+
+def test_from_an_open_study_to_a_trained_overlay_in_three_clicks(user, workspace, tiny_study):
     user.open(tiny_study.folder)
     choose_patient(user, "SIM-09")
     user.step("Predict")
-    user.press("Train and predict", wait=False)
-
-    # Until the model is trained there is a preview, which nothing takes for a prediction.
-    user.qtbot.waitUntil(lambda: FIRST_LOOK in pane.layers, timeout=120_000)
-    assert pane.keys[-1][:2] == [("", "Preview"), ("", "Rough, from 4 patients. Training…")]
-    red, _, blue = user.colour_at(pane, IN_LESION)
-    assert red > blue + 40
-    assert workspace.session.learning.prediction.value is None
-    go_on.set()
-    user.wait()
+    user.press("Train and predict")
     assert called(workspace, IN_LESION) == "HGS"
-    assert "prediction" in pane.layers
-    assert FIRST_LOOK not in pane.layers
+    assert "prediction" in workspace.pictures.enface.layers
     assert user.clicks == 3
 
 

@@ -103,7 +103,8 @@ def test_the_demos_fat_gets_no_call_and_its_lesion_a_call(tmp_path, monkeypatch)
     """Fat is only just unfamiliar. The U-Nets play no part in that, and would only take time."""
     monkeypatch.setattr(unet_fitting, "_LEAST_CELLS", np.inf)
     with Study(make_demo(tmp_path / "demo")) as demo:
-        calls = predict_scan(demo, train(demo, AUTO), 20).calls
+        (scan,) = (s for s in demo.state.scans.values() if s.name.startswith("SIM-20"))
+        calls = predict_scan(demo, train(demo, AUTO), scan.id).calls
     assert (calls[160:200, 55:95] == NO_CALL).all()
     assert 0.05 < (calls == NO_CALL).sum() / (calls > 0).sum() < 0.2
     assert not (calls[125:155, 170:200] == NO_CALL).any()

@@ -3,14 +3,18 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import tifffile
 
 from napari_octclf.cli import window
 from napari_octclf.core.errors import Cancelled, OctclfError
 from napari_octclf.core.progress import Progress
+from napari_octclf.io.tables import read_table
 from napari_octclf.simulation.cohort import DEMO_COHORT, MIXED, CohortDesign, enrol
-from napari_octclf.simulation.demo import make_demo
+from napari_octclf.simulation.demo import is_made, make_demo
 from napari_octclf.study.sources import ScanHandle
 from napari_octclf.study.study import Study, is_study
+from napari_octclf.workflows.predict import predict_scan
+from napari_octclf.workflows.train import kept_model
 
 SMALL = CohortDesign(
     {"Healthy": 1, "HGS": 1}, regions={"Healthy": 4, "HGS": 3}, unlabelled=MIXED[:1], slides=True
@@ -96,6 +100,32 @@ def test_the_demo_has_diagnoses_outlined_lesions_and_scans_to_predict(tmp_path):
         drawn = {names[each.class_id] for each in state.regions.values() if each.scan_id == scan.id}
         assert drawn == ({"Healthy", diagnoses[-1]} if diagnoses[-1] else set())
     assert (diagnoses.count("Healthy"), diagnoses.count("HGS"), diagnoses.count(None)) == (6, 4, 2)
+
+
+def test_an_interrupted_demo_is_finished_later_and_its_model_finds_the_lesions(tmp_path):
+    progress = Progress(lambda done, _: progress.stop.set() if done > 0.15 else None)
+    with pytest.raises(Cancelled):
+        make_demo(tmp_path, progress)
+    assert is_made(tmp_path, whole=False)
+    assert not is_made(tmp_path)
+    with Study(tmp_path) as study, study.edit("Add") as edit:
+        assert [each.name for each in study.state.patients.values()] == ["SIM-19", "SIM-20"]
+        edit.patient("Mine")
+    assert is_made(make_demo(tmp_path))
+    assert len(read_table(tmp_path / "simulated_data/manifest.csv", ["patient"]).rows) == 20
+    with Study(tmp_path) as study:
+        assert (len(study.state.patients), len(study.state.scans)) == (21, 20)
+        model, overlaps = kept_model(study), np.zeros(2)
+        assert model.card.figures.whole_scans is not None
+        for scan in list(study.state.scans.values())[::2]:
+            truth = tifffile.imread(
+                tmp_path / f"simulated_data/truth/{scan.name[:6]}_simulated_tissue.tif"
+            )
+            prediction = predict_scan(study, model, scan.id)
+            marked = prediction.called_as(prediction.suspicious)
+            assert not (prediction.seen or prediction.not_judged)
+            overlaps += 2 * (marked & (truth > 1)).sum(), marked.sum() + (truth > 1).sum()
+    assert overlaps[0] / overlaps[1] > 0.8, "Run scripts/demo_model.py"
 
 
 def test_a_demo_that_cannot_be_made_opens_no_window(tmp_path, monkeypatch):

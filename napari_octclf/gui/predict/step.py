@@ -96,7 +96,7 @@ class ModelSummary(QWidget):
             text = " ".join([f"Model: {card.name}, trained on {scans}.", *performance(model)])
         self.about.setText(text)
         set_lines(self.reason, [reason] * bool(reason))
-        self.again.setText("Train on this study instead" if foreign else "Train again and predict")
+        self.again.setText("Train again and predict" if reason else "Train on this study instead")
         self.again.setVisible(bool(reason or (foreign and state.regions)))
 
 

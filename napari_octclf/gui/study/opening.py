@@ -131,10 +131,10 @@ def _unused_folder() -> Path:
     return next(f for n in count(1) if not (f := home / f"OCT study {n}").exists())
 
 
-def _demo(progress: Progress) -> Path:
+def _demo(progress: Progress, whole: bool) -> Path:
     from napari_octclf.simulation.demo import make_demo
 
-    return make_demo(None, progress)
+    return make_demo(None, progress, whole=whole)
 
 
 class Opener(QObject):
@@ -190,8 +190,14 @@ class Opener(QObject):
             self._selection.set_study(None)
             self._load("Restoring the backup", work)
 
-    def demo(self, make: Callable[[Progress], Path] = _demo) -> None:
-        self._load("Making the simulated demo", lambda progress: Study(make(progress)))
+    def demo(self, make: Callable[[Progress, bool], Path] = _demo) -> None:
+        """Open the demo as soon as it has its first patients, and then wait for all of them."""
+
+        def finish() -> None:
+            title = "Adding the labelled patients"
+            self._desk.run(title, lambda progress: make(progress, True), lambda _: self._refresh())
+
+        self._load("Making the simulated demo", lambda step: Study(make(step, False)), finish)
 
     def close(self) -> None:
         if self._desk.may_leave():
