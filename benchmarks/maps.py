@@ -93,7 +93,7 @@ def command_speed(values, copy, folder):
         factor = {"uint8": 1, "uint16": 257, "float32": 60 / 255}[dtype]
         np.save(path, np.multiply(stored_as(values, axes), np.dtype(dtype).type(factor)))
         described = {"db_range": (-10, 50)} if dtype == "uint16" else {}
-        times[axes, dtype] = best_time(lambda a=axes, d=described: map_file(path, a, **d), 2)
+        times[axes, dtype] = best_time(lambda a=axes, d=described: map_file(path, a, **d), 5)
         figure = f"{times[axes, dtype]:.2f} s, {times[axes, dtype] / copy:.0f} copies"
         show(
             f"All four maps from a {dtype} file stored as {axes}",

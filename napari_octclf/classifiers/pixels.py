@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 from napari_octclf.classifiers.base import Classifier, TrainingSet, Weights
 from napari_octclf.core.arrays import Array, Floats, Ints, Mask
+from napari_octclf.core.kernels import vector_kernel
 from napari_octclf.core.parallel import blocks
 from napari_octclf.core.progress import SILENT, Progress
 
@@ -116,8 +117,7 @@ class PixelNetwork(Classifier):
         values = features.astype(np.float32, copy=False).T
         for layer in range(2):
             values = weights[f"layer {layer}"].mT @ values
-            values += weights[f"bias {layer}"].mT
-            np.maximum(values, 0, out=values)
+            _rectify(values, weights[f"bias {layer}"])
         return values.mT
 
     def embed(self, weights: Weights, features: Array) -> Floats:
@@ -134,6 +134,16 @@ class PixelNetwork(Classifier):
     def joined(networks: Sequence[Weights]) -> Weights:
         """Return the weights of several networks as one classifier's."""
         return {name: np.concatenate([each[name] for each in networks]) for name in networks[0]}
+
+
+@vector_kernel
+def _rectify(values: Floats, biases: Floats) -> None:
+    """Add each unit's bias to (network, unit, pixel) values, and raise what is below 0 to 0."""
+    for network in range(values.shape[0]):
+        for unit in range(values.shape[1]):
+            row, bias = values[network, unit], biases[network, 0, unit]
+            for pixel in range(len(row)):
+                row[pixel] = max(row[pixel] + bias, np.float32(0))
 
 
 def _draw(weights: Floats, count: int, rng: np.random.Generator) -> Ints:

@@ -21,7 +21,7 @@ from napari_octclf.core.records import Record, content_key
 
 DRAFT = ".draft-"
 _SOURCE, _STUDY = "source", "study"
-_HASHED_BYTES = 2**24
+_HASHED_BYTES = 2**21
 
 
 class _Registered(Record):

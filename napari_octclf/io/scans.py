@@ -81,8 +81,8 @@ def in_program_order(path: Path, data: LazyArray, axes: str, progress: Progress)
     volume = Volume(path, data, axes)
     if isinstance(data, np.ndarray) and len(data.shape) == 3 and data.dtype == volume.dtype:
         view = data.transpose(volume.order)
-        # A large stack of B-scans is mapped faster as it lies than it can be reordered.
-        if view.flags.c_contiguous or (axes == "yzx" and data.nbytes > _SMALL_BYTES):
+        # A large stack of pictures is mapped faster as it lies than it can be reordered.
+        if view.flags.c_contiguous or (axes[2] == "x" and data.nbytes > _SMALL_BYTES):
             return view
     thick = chunks_of(data)[axes.index("y")] > _MAX_CHUNK_BSCANS
     if thick or byte_count(volume.shape, volume.dtype) <= _SMALL_BYTES:

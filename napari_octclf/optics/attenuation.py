@@ -341,7 +341,10 @@ def epithelium_thickness(
         weights = np.repeat([-1 / half, 1 / half], half)
         steps = ndimage.correlate1d(lines, weights, axis=2)[..., half:deepest]
         scores = np.zeros((*lines.shape[:2], deepest), np.float32)
-        scores[..., half:] = np.abs(steps - np.median(steps, axis=2, keepdims=True))
+        # Of so few values, sorting gives the median far sooner than NumPy's own function.
+        ordered, count = np.sort(steps, axis=2), steps.shape[2]
+        usual = (ordered[..., (count - 1) // 2] + ordered[..., count // 2]) / 2
+        scores[..., half:] = np.abs(steps - usual[..., None])
         scores[..., 0] = _LEAST_STEP_DB
         return best_paths(scores, 0.5, 3.0).astype(np.float32)
 

@@ -305,8 +305,12 @@ class PreparedScan:
 
         def compute() -> Array:
             detected, source = self._detected(progress), self.stand_ins(progress)
-            y, x = np.ogrid[: source.shape[0], : source.shape[1]]
-            return detected[y + source[..., 0], x + source[..., 1]] if source.any() else detected
+            if not source.any():
+                return detected
+            y, x = np.nonzero(source[..., 0] | source[..., 1])
+            mended = detected.copy()
+            mended[y, x] = detected[y + source[y, x, 0], x + source[y, x, 1]]
+            return mended
 
         return self._remember(compute, progress, "mended", stored=False)
 

@@ -58,18 +58,17 @@ def best_paths(scores: Floats, step_cost: float, jump_cost: float = np.inf) -> I
 @kernel
 def _shortest_path(total: Array, step: np.float32, jump: np.float32, path: Array) -> None:
     width, depth = total.shape
-    reach = np.empty(depth, np.float32)
+    above, below = np.empty(depth, np.float32), np.empty(depth, np.float32)
     for x in range(1, width):
         # A sweep down and a sweep up find the best predecessor at any distance in linear time.
-        best = highest = total[x - 1, 0]
+        down = up = highest = np.float32(-np.inf)
         for z in range(depth):
-            best = max(best - step, total[x - 1, z])
-            highest = max(highest, best)
-            reach[z] = best
+            other = np.uint64(depth - 1 - z)
+            above[z] = down = max(down - step, total[x - 1, z])
+            below[other] = up = max(up - step, total[x - 1, other])
+            highest = max(highest, down)
         for z in range(depth):
-            up = depth - 1 - z
-            best = max(best - step, reach[up])
-            total[x, up] += max(best, highest - jump) - highest
+            total[x, z] += max(above[z], below[z], highest - jump) - highest
     at = 0
     for back in range(width):
         x, best, chosen = width - 1 - back, np.float32(-np.inf), 0

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided, sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 from scipy import ndimage
 
 from napari_octclf.core.arrays import Array, Bytes, Floats, Ints
@@ -73,7 +73,9 @@ class CodedVolume:
         step = max(1, len(sampled) * self.shape[1] * self.shape[2] // _LEVEL_VALUES)
         if not self.literal:
             step = min(step, max(1, self.shape[1] // 64))
-        sample = np.concatenate([np.asarray(self.scan.data[rows])[:, ::step] for rows in sampled])
+        sample = np.concatenate(
+            thread_map(lambda rows: np.asarray(self.scan.data[rows])[:, ::step].copy(), sampled)
+        )
         if self.literal:
             return percentile_levels(sample, self.scan.description), False
         some = sample[:, :: 1 + sample.size // 2**17]
@@ -288,9 +290,6 @@ def _fades_upwards(codes: Bytes) -> bool:
 def runs_from(values: Array, starts: Ints, depth: int) -> Array:
     """Return ``depth`` samples of each A-line from its start, repeating the end values beyond."""
     within = starts.min() >= 0 and starts.max() + depth <= values.shape[2]
-    if within and values.strides[2] == values.itemsize:
-        y, x = np.ogrid[: values.shape[0], : values.shape[1]]
-        return np.asarray(sliding_window_view(values, depth, axis=2)[y, x, starts])
     # Only bits are moved, so one compiled form serves every type of a size and any memory order.
     bits = values.view(f"u{values.itemsize}")
     backwards = tuple(slice(None, None, -1 if step < 0 else 1) for step in bits.strides)
@@ -299,18 +298,27 @@ def runs_from(values: Array, starts: Ints, depth: int) -> Array:
     memory = as_strided(bits[backwards], (1 + abs(spans).sum(),), (bits.itemsize,), writeable=False)
     runs = np.empty((*values.shape[:2], depth), bits.dtype)
     firsts = np.array(np.broadcast_to(starts, values.shape[:2]), np.int32, order="C")
-    _gather(memory, -spans[spans < 0].sum(), steps, values.shape[2] - 1, firsts, runs)
+    origin, last, done = -spans[spans < 0].sum(), values.shape[2] - 1, 0
+    if within and depth and steps[2] == 1:
+        _gather_runs(memory, origin, steps, firsts, runs)
+        return runs.view(values.dtype)
+    if bits.itemsize == steps[1] == 1:
+        done = values.shape[1] // 8 * 8
+        _gather_bytes(memory, origin, steps, last, firsts, runs)
+    _gather(memory, origin, steps, last, firsts, runs, done)
     return runs.view(values.dtype)
 
 
 @kernel
-def _gather(memory: Array, origin: int, steps: Ints, last: int, starts: Ints, out: Array) -> None:
+def _gather(
+    memory: Array, origin: int, steps: Ints, last: int, starts: Ints, out: Array, left: int
+) -> None:
     count, width, depth = out.shape
     # Sixteen depths at a time, so that the rows that are read stay in the processor's cache.
     for y in range(count):
         for top in range(0, depth, 16):
             size = min(16, depth - top)
-            for x in range(width):
+            for x in range(left, width):
                 line, first = origin + y * steps[0] + x * steps[1], starts[y, x] + top
                 if first >= 0 and first + size <= last + 1:
                     at, step = line + first * steps[2], steps[2]
@@ -321,15 +329,61 @@ def _gather(memory: Array, origin: int, steps: Ints, last: int, starts: Ints, ou
                         out[y, x, top + k] = memory[line + min(max(first + k, 0), last) * steps[2]]
 
 
+@kernel
+def _gather_runs(memory: Array, origin: int, steps: Ints, starts: Ints, out: Array) -> None:
+    """Gather A-lines whose samples lie one after another."""
+    count, width, depth = out.shape
+    for y in range(count):
+        # The ends first: these loads do not wait for each other, and bring the rest into the cache.
+        for x in range(width):
+            at = Word(origin + y * steps[0] + x * steps[1] + starts[y, x])
+            out[y, x, 0], out[y, x, depth - 1] = memory[at], memory[at + Word(depth - 1)]
+        for x in range(width):
+            at = Word(origin + y * steps[0] + x * steps[1] + starts[y, x])
+            for z in range(depth):
+                out[y, x, z] = memory[at + Word(z)]
+
+
+@kernel
+def _gather_bytes(
+    memory: Bytes, origin: int, steps: Ints, last: int, starts: Ints, out: Bytes
+) -> None:
+    """Gather eight A-lines at a time, where their samples at one depth are the bytes of a word."""
+    count, width, depth = out.shape
+    rows = (starts.max() - starts.min() + depth) // 8 + 1
+    words, lines = np.empty((8 * rows, 1), Word), np.empty((8, rows), Word)
+    samples = lines.view(np.uint8)
+    for y in range(count):
+        for x in range(0, width - 7, 8):
+            top = bottom = starts[y, x]
+            for k in range(x + 1, x + 8):
+                top, bottom = min(top, starts[y, k]), max(bottom, starts[y, k])
+            tiles = (bottom - top + depth + 7) // 8
+            for z in range(8 * tiles):
+                at, word = (
+                    Word(origin + y * steps[0] + x + min(max(top + z, 0), last) * steps[2]),
+                    Word(0),
+                )
+                for byte in range(8):
+                    word |= Word(memory[at + Word(byte)]) << Word(8 * byte)
+                words[z, 0] = word
+            _transpose_tiles(words, lines, tiles)
+            for k in range(8):
+                first = Word(starts[y, x + k] - top)
+                for z in range(depth):
+                    out[y, x + k, z] = samples[k, first + Word(z)]
+
+
+@kernel
 def without_glare(runs: Bytes, glare: Ints, depth: int) -> Bytes:
     """Return ``depth`` samples of flattened A-lines, with the glare replaced by what lies beneath.
 
     ``runs`` reach at least twice as deep as any glare, and are written to.
     """
-    for size in np.flatnonzero(np.bincount(glare.ravel())[1:]) + 1:
-        where = glare == size
-        for z in range(size):
-            np.copyto(runs[..., z], runs[..., size + z], where=where)
+    for y in range(glare.shape[0]):
+        for x in range(glare.shape[1]):
+            for z in range(glare[y, x]):
+                runs[y, x, z] = runs[y, x, glare[y, x] + z]
     return runs[..., :depth]
 
 
@@ -371,7 +425,7 @@ def transposed(planes: Bytes) -> Bytes:
     result = np.empty((count, wide, tall), np.uint8)
     for plane, target in zip(planes, result, strict=True):
         source[:height, :width] = plane
-        _transpose_tiles(source.view("<u8"), target.view("<u8"))
+        _transpose_tiles(source.view("<u8"), target.view("<u8"), tall // 8)
     return result[:, :width, :height]
 
 
@@ -382,11 +436,11 @@ def _swap(upper: Word, lower: Word, bits: Word, mask: Word) -> tuple[Word, Word]
 
 
 @kernel
-def _transpose_tiles(source: Array, target: Array) -> None:
-    """Transpose 8×8 tiles of bytes, each held in eight 64-bit words."""
+def _transpose_tiles(source: Array, target: Array, rows: int) -> None:
+    """Transpose rows of 8×8 tiles of bytes, each held in eight 64-bit words."""
     ones, twos, fours = Word(0x00FF00FF00FF00FF), Word(0x0000FFFF0000FFFF), Word(0xFFFFFFFF)
     one, two, four = Word(8), Word(16), Word(32)
-    for i in range(target.shape[1]):
+    for i in range(rows):
         for j in range(source.shape[1]):
             z, x = 8 * i, 8 * j
             a, b = _swap(source[z, j], source[z + 1, j], one, ones)

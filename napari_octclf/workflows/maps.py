@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +12,7 @@ from scipy import ndimage
 from napari_octclf.core.arrays import Array, Mask
 from napari_octclf.core.errors import MissingInfoError, NotApplicableError
 from napari_octclf.core.files import writing_folder
+from napari_octclf.core.parallel import thread_map
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane, ScanKind, plane_pixel_um
 from napari_octclf.io.writers import write_map
@@ -59,12 +61,21 @@ def compute_maps(
         "multilayer": lambda step: prepared.multilayer(multilayer, step),
         "attenuation": lambda step: prepared.attenuation(attenuation, step),
     }
-    arrays, left_out = {}, {}
-    for name, step in progress.steps(list(makers)):
+
+    def attempt(name: str, step: Progress) -> Array | MissingInfoError | NotApplicableError:
         try:
-            arrays[name] = makers[name](step)
+            return makers[name](step)
         except (MissingInfoError, NotApplicableError) as reason:
-            left_out[name] = reason
+            return reason
+
+    # All rest on the surface and the gains. Side by side, the others fill each other's pauses.
+    first, *others = makers
+    made = [attempt(first, progress.part(0, 0.5))]
+    prepared.gains(progress.quiet())
+    made += thread_map(partial(attempt, step=progress.quiet()), others, progress.part(0.5, 1))
+    found = dict(zip(makers, made, strict=True))
+    arrays = {name: each for name, each in found.items() if not isinstance(each, Exception)}
+    left_out = {name: each for name, each in found.items() if isinstance(each, Exception)}
     notes = (*prepared.scan.notes, *prepared.notes, *prepared.findings(multilayer.depth_um))
     return ComputedMaps(arrays, left_out, notes)
 

@@ -230,9 +230,9 @@ def test_a_ratio_is_learnt_from_stained_pictures_whatever_the_stains_strength():
 
     (features, labels), (new, truth) = drawn(0), drawn(1)
     training = TrainingSet(features, labels, np.arange(200), np.ones(200), 2)
-    classifier = Logistic(cost=1)
+    classifier = Logistic(cost=1000)
     plain, logged = (classifier.fit(replace(training, stained=each)) for each in (False, True))
     assert (logged["floors"] > 0).tolist() == [True, True, False]
-    assert np.mean(classifier.predict(logged, new).argmax(axis=1) == truth) > 0.98
-    assert np.mean(classifier.predict(plain, new).argmax(axis=1) == truth) < 0.9
+    sure = [np.mean(classifier.predict(w, new)[range(200), truth] > 0.9) for w in (plain, logged)]
+    assert sure[0] < 0.8 < 0.95 < sure[1]
     assert np.isfinite(classifier.predict(logged, np.zeros((1, 3)))).all()

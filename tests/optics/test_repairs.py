@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from benchmarks.invariance import stripe_ratio
@@ -37,10 +37,15 @@ def grades(prepared):
     st.permutations(range(3)),
     st.sampled_from(["u1", ">i2", "f4"]),
     st.booleans(),
+    st.integers(1, 2),
 )
-def test_runs_equal_plain_indexing_in_any_type_and_memory_order(seed, order, dtype, backwards):
+@example(0, [0, 2, 1], "u1", False, 1)
+@example(1, [1, 2, 0], "u1", True, 1)
+def test_runs_equal_plain_indexing_in_any_type_and_memory_order(
+    seed, order, dtype, backwards, step
+):
     rng = np.random.default_rng(seed)
-    values = rng.integers(0, 200, (5, 9, 23)).astype(dtype).transpose(order)[:, ::2]
+    values = rng.integers(0, 200, (5, 9, 23)).astype(dtype).transpose(order)[:, ::step]
     values = values[..., ::-1] if backwards else values
     starts = rng.integers(-3, 9, values.shape[:2])
     wanted = np.take_along_axis(

@@ -123,7 +123,7 @@ def test_an_interrupted_demo_is_finished_later_and_its_model_finds_the_lesions(t
             )
             prediction = predict_scan(study, model, scan.id)
             marked = prediction.called_as(prediction.suspicious)
-            assert not (prediction.seen or prediction.not_judged)
+            assert (prediction.seen, prediction.not_judged) == (False, None)
             overlaps += 2 * (marked & (truth > 1)).sum(), marked.sum() + (truth > 1).sum()
     assert overlaps[0] / overlaps[1] > 0.8, "Run scripts/demo_model.py"
 
