@@ -114,10 +114,10 @@ class PixelNetwork(Classifier):
     def hidden(weights: Weights, features: Array) -> Floats:
         """Return the last hidden layer, as (network, pixel, unit): what each pixel looks like."""
         # Pixels run along the last axis, so that each step works on long rows.
-        values = features.astype(np.float32, copy=False).T
-        for layer in range(2):
-            values = weights[f"layer {layer}"].mT @ values
-            _rectify(values, weights[f"bias {layer}"])
+        first = weights["layer 0"].mT
+        values = np.concatenate(first) @ features.astype(np.float32, copy=False).T
+        _rectify(values := values.reshape(*first.shape[:2], len(features)), weights["bias 0"])
+        _rectify(values := weights["layer 1"].mT @ values, weights["bias 1"])
         return values.mT
 
     def embed(self, weights: Weights, features: Array) -> Floats:

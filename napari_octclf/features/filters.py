@@ -66,7 +66,7 @@ class Filters(Extractor):
             values = np.empty((*picture.mask.shape, len(layers) + _SPECKLE_CHANNELS), "f4")
             _read_layers(np.ascontiguousarray(picture.data), layers, speckle, values[..., 1:])
             # Its level, then how each layer differs from that, which no gain changes.
-            values[..., 0] = values[..., 1:4].mean(axis=2)
+            values[..., 0] = (values[..., 1] + values[..., 2] + values[..., 3]) / 3
             values[..., 1 : len(layers)] -= values[..., :1]
         else:
             colours = picture.data.astype(np.float32)

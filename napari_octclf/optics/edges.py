@@ -4,6 +4,7 @@ Lengths are in samples, because scanners sample their own axial resolution about
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -106,7 +107,8 @@ def _streaks(values: Array, volume: CodedVolume) -> Mask:
     if noise is None:
         return np.zeros(values.shape[:2], bool)
     rise = max(0.35 * (volume.bright - noise.mean), 2.5 * noise.sd)
-    found: Mask = volume.encode(values[..., 1:3]).max(axis=2) > noise.mean + rise
+    tops = (volume.encode(values[..., z : z + 1])[..., 0] for z in range(1, min(depth, 3)))
+    found: Mask = reduce(np.maximum, tops) > noise.mean + rise
     y, x = np.nonzero(found)
     levels = []
     for z in np.linspace(depth - _PROBE, 0, _PROBES).astype(int).tolist():

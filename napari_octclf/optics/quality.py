@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from napari_octclf.core.arrays import Array, Bytes, Floats, Ints, Mask
+from napari_octclf.core.parallel import thread_map
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.records import Record
 from napari_octclf.core.scan import ScanKind, depth_step_um
@@ -32,9 +33,8 @@ def stand_ins(found: Mask, saturated: Mask) -> Ints:
     if not (lost := dropped | saturated).any():
         return source
     # Filling the rim of a wider gap would only make up tissue.
-    narrow = [
-        ndimage.grey_closing(sound, size) for size in ((2 * _REACH + 1, 1), (1, 2 * _REACH + 1))
-    ]
+    sizes = [(2 * _REACH + 1, 1), (1, 2 * _REACH + 1)]
+    narrow = thread_map(lambda size: ndimage.grey_closing(sound, size), sizes)
     y, x = np.nonzero(lost & (narrow[0] | narrow[1]))
     steps = [(sign * n, 0) for n in range(1, _REACH + 1) for sign in (-1, 1)]
     # The nearest are written last.

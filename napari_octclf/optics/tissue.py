@@ -11,6 +11,7 @@ from skimage.filters import threshold_otsu
 from napari_octclf.core.arrays import Array, Bytes, Floats, Ints, Mask
 from napari_octclf.core.geometry import BrushStroke, pixel_box, rasterise
 from napari_octclf.core.kernels import kernel
+from napari_octclf.core.parallel import blocks, thread_map
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane, ScanKind, plane_pixel_um
 from napari_octclf.optics.edges import THICK, Contrast, measure_contrast, without_saturated
@@ -99,7 +100,11 @@ def _around(above: Floats, dim: Mask, field: Mask, radius: float, literal: bool)
 
 
 def _smooth(image: Array, sigma: float) -> Floats:
-    smooth: Floats = ndimage.gaussian_filter(image.astype(np.float32), sigma)
+    smooth = image.astype(np.float32)
+    for axis in (0, 1):
+        lines = np.moveaxis(smooth, axis, 1)
+        strips = [lines[some] for some in blocks(len(lines), 2**18 // lines.shape[1] + 1)]
+        thread_map(lambda strip: ndimage.gaussian_filter1d(strip, sigma, output=strip), strips)
     return smooth
 
 

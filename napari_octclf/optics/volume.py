@@ -412,7 +412,7 @@ def layer_means(runs: Bytes, edges: Array, out: Floats) -> None:
 def first_samples(surface: Floats) -> Ints:
     """Return where each A-line's tissue starts. Without a surface, at a typical depth."""
     found = np.isfinite(surface)
-    typical = np.median(surface[found]) if found.any() else 0
+    typical = np.median(surface[found]) if 0 < found.sum() < found.size else 0
     return np.rint(np.where(found, surface, typical)).astype(np.int32)
 
 
