@@ -161,8 +161,7 @@ def plain_version(method, study, validation):
 
 def measure(method, cohort, folder, seed):
     what, recipe = f"{method} on {cohort}", recipe_named(method)
-    methods = recipe.methods or recipe_named("embedding").methods
-    for backbone in {name for each in methods for name in each.backbones}:
+    for backbone in (recipe if recipe.methods else recipe_named("embedding")).backbones:
         pretrained.download(backbone, SILENT)
     with open_cohort(cohort, folder) as study:
         start = time.perf_counter()

@@ -166,8 +166,7 @@ class MethodOptions:
         recipe = recipe_named(self.method)
         changes = [f"classifier.name={self.classifier}"] * bool(self.classifier) + list(self.set)
         recipe = with_settings(recipe, dict(map(_setting, changes)))
-        needed = [name for method in recipe.methods for name in method.backbones]
-        for backbone in [*FOR_AUTO * self.download_weights, *needed]:
+        for backbone in [*FOR_AUTO * self.download_weights, *recipe.backbones]:
             download(backbone, progress)
         return recipe
 

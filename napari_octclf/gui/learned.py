@@ -47,10 +47,6 @@ def _declined() -> Path:
     return platformdirs.user_config_path("octclf") / "declined-weights"
 
 
-def _needed(recipe: Recipe) -> list[Backbone]:
-    return [name for method in recipe.methods for name in method.backbones]
-
-
 def _missing(backbones: list[Backbone]) -> list[Backbone]:
     return [name for name in dict.fromkeys(backbones) if not pretrained.weights_present(name)]
 
@@ -88,7 +84,7 @@ class WeightsOffer(QWidget):
     def _look(self) -> None:
         recipe = self._recipe.value if self._selection.study else None
         optional = recipe is not None and not recipe.methods
-        wanted = [] if recipe is None else _needed(recipe)
+        wanted = [] if recipe is None else recipe.backbones
         if optional and not _declined().exists():
             wanted = [*FOR_AUTO]
 
@@ -118,7 +114,7 @@ class WeightsOffer(QWidget):
             else:
                 go()
 
-        if needed := _needed(recipe):
+        if needed := recipe.backbones:
             self._desk.run("Looking for the network", lambda _: _missing(needed), decide)
         else:
             go()

@@ -159,6 +159,12 @@ class FeatureMap:
         """The cells that speak for some tissue."""
         return np.asarray(ndimage.maximum_filter(self.at_centres(self.tissue), 3))
 
+    @property
+    def cell_grey(self) -> Floats:
+        """The grey level of each cell of a single picture."""
+        assert self.cells is not None
+        return np.asarray(self.cells[..., :-1].mean(axis=2, dtype="f4"))
+
     @cached_property
     def _all_cells(self) -> Band:
         assert self.cells is not None

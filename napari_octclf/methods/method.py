@@ -85,6 +85,11 @@ class Recipe(Record):
     name: str
     methods: tuple[Method, ...] = ()
 
+    @property
+    def backbones(self) -> list[Backbone]:
+        """The pretrained networks whose weights this needs, each once."""
+        return list(dict.fromkeys(name for each in self.methods for name in each.backbones))
+
     @classmethod
     def of(cls, method: Method) -> Self:
         return cls(name=method.name, methods=(method,))

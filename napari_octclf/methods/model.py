@@ -22,7 +22,6 @@ from napari_octclf.core.records import Record, content_key
 from napari_octclf.evaluation.calling import CallRule
 from napari_octclf.evaluation.figures import Figures
 from napari_octclf.evaluation.heldout import ClassInfo
-from napari_octclf.features.pretrained import Backbone
 from napari_octclf.methods.fitting import Ensemble
 from napari_octclf.methods.method import Recipe
 from napari_octclf.methods.painting import Member
@@ -108,11 +107,6 @@ class Model:
         """The methods that it uses."""
         methods = tuple(each.pipeline.method for each in self.ensemble.members)
         return Recipe(name=self.card.name, methods=methods)
-
-    @property
-    def backbones(self) -> list[Backbone]:
-        """The pretrained networks whose weights this needs."""
-        return [name for each in self.ensemble.members for name in each.pipeline.method.backbones]
 
     def match(self, prepared: PreparedScan, progress: Progress = SILENT) -> MatchedScan:
         """Bring a scan to the acquisition of the training scans, or say why it cannot be."""

@@ -238,8 +238,7 @@ def _finish_cells(
         scores = unet_scores(unets_of(member.weights), features, progress)
         own = blended(own, scores, suspicious, blend)
     if member.pipeline.plane is Plane.BSCAN:
-        assert features.cells is not None
-        own = along_edges(own, features.cells[..., :-1].mean(axis=2, dtype="f4"), weights > 0)
+        own = along_edges(own, features.cell_grey, weights > 0)
     votes[:_STRANGENESS] = own * weights
 
 

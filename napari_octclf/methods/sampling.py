@@ -144,10 +144,8 @@ def cell_owners(features: FeatureMap, labels: Sequence[Label]) -> Ints:
     owners = features.at_centres(owners)
     harmless = [n for n, each in enumerate(labels) if not each.suspicious and n in owners]
     if features.pipeline.plane is Plane.BSCAN and harmless:
-        assert features.cells is not None
-        grey = features.cells[..., :-1].mean(axis=2, dtype="f4")
         # Nobody outlines the air by their tissue, and untaught it would pass for a dark lesion.
-        air = air_in(features.at_centres(features.tissue), grey) & (owners < 0)
+        air = air_in(features.at_centres(features.tissue), features.cell_grey) & (owners < 0)
         air &= np.isin(owners, harmless).any(axis=0)
         owners[air] = max(harmless, key=lambda n: labels[n].outline.area)
     return owners

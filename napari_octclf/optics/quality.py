@@ -164,6 +164,8 @@ _APART = 4
 _NOISE_LIMIT_DB = 4.0
 # The most that an ordinary focus bends the profile of even tissue.
 _EVEN_BEND = 3.0
+# Pixels that differ by less than this share are read as they are.
+_RESIZED = 0.15
 
 
 class Acquisition(Record):
@@ -191,6 +193,8 @@ class Acquisition(Record):
         has its part in these, so they can show only a gross change.
     relief_um
         How far the surface rises and falls, without its highest and lowest tenth.
+    samples, alines
+        The size of a single B-scan without spacing, which is all that tells of its pixels.
     """
 
     floor: float | None = None
@@ -213,6 +217,8 @@ class Acquisition(Record):
     relief_um: float | None = None
     step_z_um: float | None = None
     step_x_um: float | None = None
+    samples: float | None = None
+    alines: float | None = None
 
     def packed(self) -> Floats:
         """Return the measures as an array, for a cache."""
@@ -231,6 +237,8 @@ def measure_acquisition(
     levels = volume.levels
     step_um = depth_step_um(volume.scan.description)
     found: dict[str, float | None] = {"step_z_um": step_um, "step_x_um": volume.scan.spacing.x}
+    if volume.scan.kind is ScanKind.BSCAN and not (step_um and volume.scan.spacing.x):
+        found |= {"samples": volume.shape[2], "alines": volume.shape[1]}
     floor = levels.noise.through(grey).mean if levels.noise else None
     if levels.noise:
         noise = levels.noise.through(grey)
@@ -416,9 +424,21 @@ class AcquisitionRange(Record):
             return False
         return max(self.low.dim - scan.bright, scan.dim - self.high.bright) > 2 * GREY_PER_DB
 
+    def _resized(self, scan: Acquisition) -> bool:
+        """A crop seldom keeps a picture's proportions exactly, unless it is a square's."""
+        sizes = [(each.samples or 0, each.alines or 0) for each in (self.low, self.high, scan)]
+        (tall, wide), largest, (samples, alines) = sizes
+        if tall == wide or (tall, wide) != largest or not samples:
+            return False
+        factor = samples / tall
+        return abs(alines - factor * wide) <= 1 + factor and abs(np.log(factor)) > _RESIZED
+
     def differences(self, scan: Acquisition) -> list[str]:
         """Say in what a scan was made unlike the training scans."""
         found = []
+        if self._resized(scan):
+            sizes = [f"{each.alines:.0f} × {each.samples:.0f}" for each in (scan, self.low)]
+            return [f"it seems to be resized, with {sizes[0]} pixels where they have {sizes[1]}"]
         if self.beyond(scan, "level_step", margin=self.usual.speckle or 0) > 0:
             return ["it was saved with far fewer grey levels"]
         if self.beyond(scan, "saturation", margin=0.08) > 0:

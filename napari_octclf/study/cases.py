@@ -26,8 +26,9 @@ def speaks_for_scan(region: Region) -> bool:
 
 
 def status_of(state: State, specimen: Specimen) -> Status:
-    """Return a specimen's status. One that is still to label is labelled once it has a region."""
-    labelled = any(regions_of(state, scan) for scan in state.scans_of(specimen.id))
+    """Return a specimen's status. One that is still to label is labelled once it has a label."""
+    regions = (each for scan in state.scans_of(specimen.id) for each in regions_of(state, scan))
+    labelled = any(not state.classes[region.class_id].exclude for region in regions)
     return "labelled" if labelled and specimen.status == "to label" else specimen.status
 
 

@@ -122,7 +122,7 @@ def check_model(old, path, expected):
     model = load_model(path)
     if missing := next(filter(None, (m.unavailable() for m in model.recipe.methods)), None):
         pytest.skip(missing)
-    for backbone in model.backbones:
+    for backbone in model.recipe.backbones:
         real_weights(backbone)
     found = predict_scan(old, model, 4)
     assert found.seen

@@ -92,7 +92,7 @@ def test_a_model_that_cannot_use_the_pretrained_network_does_not_need_it(study, 
     monkeypatch.setattr(presets, "weights_present", pretrained.weights_present)
     fill_bscans(study)
     assert plan_cohort(study, study.state, AUTO).pipelines[0].method.backbones
-    assert train(study, AUTO).backbones == []
+    assert train(study, AUTO).recipe.backbones == []
 
 
 def test_the_pretrained_network_is_refused_on_volumes(study):

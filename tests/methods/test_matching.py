@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from benchmarks.phantoms import as_scan, exported, mean_signal, speckled_db, tilted
-from napari_octclf.core.scan import ScanKind, Spacing, SystemOptics
+from napari_octclf.core.scan import Scan, ScanDescription, ScanKind, Spacing, SystemOptics
 from napari_octclf.methods.pipeline import Pipeline
 from napari_octclf.methods.presets import recipe_named
 from napari_octclf.methods.profile import ScanProfile
@@ -111,3 +112,17 @@ def test_a_method_can_read_literally_whatever_the_profile_says():
     prepared = PreparedScan(as_scan(speckled_db(SIGNAL)))
     assert [each.open(prepared).prepared.literal for each in (corrected, literal)] == [False, True]
     assert literal.key != corrected.key
+
+
+def test_a_resized_b_scan_without_spacing_is_withheld_and_a_cropped_one_is_not():
+    def measured(picture):
+        scan = Scan(np.asarray(picture)[None], ScanDescription(axes="zx"), "B-scan")
+        return PreparedScan(scan).acquisition()
+
+    *training, new = exported(speckled_db(SIGNAL, 0), (-30, 60))
+    trained = AcquisitionRange.of([*map(measured, training)])
+    for size in [(96, 64), (150, 100), (288, 192)]:
+        why = trained.objection(measured(Image.fromarray(new).resize(size)))
+        assert f"resized, with {size[1]} × {size[0]} pixels where they have 128 × 192" in why
+    for kept in (new, new[:64], new[20:-20, 20:-20]):
+        assert trained.objection(measured(kept)) == ""

@@ -427,7 +427,7 @@ def _about(model: Model | None) -> str:
     checked = "" if model.card.figures else " It has not been validated."
     needs = [
         f"Any computer that predicts with it needs the weights of {PUBLISHED[name].title}."
-        for name in dict.fromkeys(model.backbones)
+        for name in model.recipe.backbones
     ]
     return " ".join(
         [f"{model.card.name} is ready for Predict: {names}.{checked}", *needs, *model.notes[:2]]

@@ -64,7 +64,7 @@ def test_weights_are_offered_once_for_auto_and_asked_for_before_a_run(stick, use
     assert session.learning.model.value is None
     user.answer(FROM_FOLDER, stick)
     user.press("Train")
-    assert session.learning.model.value.backbones == ["resnet18"]
+    assert session.learning.model.value.recipe.backbones == ["resnet18"]
     assert not offer.isVisible()
 
 
