@@ -118,7 +118,7 @@ class PixelNetwork(Classifier):
         values = np.concatenate(first) @ features.astype(np.float32, copy=False).T
         _rectify(values := values.reshape(*first.shape[:2], len(features)), weights["bias 0"])
         _rectify(values := weights["layer 1"].mT @ values, weights["bias 1"])
-        return values.mT
+        return np.asarray(values.mT)
 
     def embed(self, weights: Weights, features: Array) -> Floats:
         return features[:, weights["broad"][0]].astype(np.float32)

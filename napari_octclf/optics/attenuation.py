@@ -18,9 +18,10 @@ from napari_octclf.core.parallel import blocks
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.records import Record
 from napari_octclf.core.scan import SystemOptics
+from napari_octclf.optics.runs import binned, without_glare
 from napari_octclf.optics.surface import best_paths, spread
 from napari_octclf.optics.system import calibration, focus_db, intensities, noise_floor, rolloff_db
-from napari_octclf.optics.volume import ALL, CodedVolume, binned, without_glare
+from napari_octclf.optics.volume import ALL, CodedVolume
 
 DB_PER_NEPER = 8.685889638
 _RUN_UM = 20.0

@@ -14,7 +14,8 @@ from napari_octclf.core.arrays import Array, Bytes, Floats, Ints, Mask
 from napari_octclf.core.kernels import vector_kernel
 from napari_octclf.core.parallel import blocks
 from napari_octclf.core.progress import Progress
-from napari_octclf.optics.volume import CodedVolume, binned, runs_from
+from napari_octclf.optics.runs import binned, runs_from
+from napari_octclf.optics.volume import CodedVolume
 
 MESSAGE = "Finding the surface"
 _LARGEST_MOVE = 48

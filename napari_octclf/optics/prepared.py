@@ -35,17 +35,10 @@ from napari_octclf.optics.quality import (
     stand_ins,
     without_stripes,
 )
+from napari_octclf.optics.runs import first_samples, layer_means, pick_levels, without_glare
 from napari_octclf.optics.surface import LEAST_GLARE, SURFACE, corrected_surface, detect_surface
 from napari_octclf.optics.system import require_calibration
-from napari_octclf.optics.volume import (
-    ALL,
-    CodedVolume,
-    Repairs,
-    first_samples,
-    layer_means,
-    pick_levels,
-    without_glare,
-)
+from napari_octclf.optics.volume import ALL, CodedVolume, Repairs
 
 # Raise it whenever a map's values change, so that stored ones are not reused.
 REVISION = 22

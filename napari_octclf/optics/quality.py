@@ -12,7 +12,8 @@ from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.records import Record
 from napari_octclf.core.scan import ScanKind, depth_step_um
 from napari_octclf.optics.levels import GREY_SPAN_DB, Linear, find_air
-from napari_octclf.optics.volume import CodedVolume, first_samples, runs_from
+from napari_octclf.optics.runs import first_samples, runs_from
+from napari_octclf.optics.volume import CodedVolume
 
 # So many B-scans or A-lines each side of a lost one may stand in for it.
 _REACH = 3

@@ -33,7 +33,8 @@ from napari_octclf.optics.edges import (
     without_top_band,
 )
 from napari_octclf.optics.levels import speckle_grows_with_level
-from napari_octclf.optics.volume import CodedVolume, binned, first_samples, runs_from
+from napari_octclf.optics.runs import binned, first_samples, runs_from
+from napari_octclf.optics.volume import CodedVolume
 
 
 def best_paths(scores: Floats, step_cost: float, jump_cost: float = np.inf) -> Ints:

@@ -15,7 +15,8 @@ from napari_octclf.core.parallel import blocks, thread_map
 from napari_octclf.core.progress import SILENT, Progress
 from napari_octclf.core.scan import Plane, ScanKind, plane_pixel_um
 from napari_octclf.optics.edges import THICK, Contrast, measure_contrast, without_saturated
-from napari_octclf.optics.volume import ALL, CodedVolume, binned, layer_means
+from napari_octclf.optics.runs import binned, layer_means
+from napari_octclf.optics.volume import ALL, CodedVolume
 
 _DISC_UM = 100.0
 _DISC_PX = 10

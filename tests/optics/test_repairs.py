@@ -13,7 +13,7 @@ from napari_octclf.features.bscan_texture import depth_slope
 from napari_octclf.io.scans import read_scan
 from napari_octclf.optics.attenuation import depth_resolved
 from napari_octclf.optics.prepared import PreparedScan
-from napari_octclf.optics.volume import runs_from
+from napari_octclf.optics.runs import runs_from
 from napari_octclf.workflows.maps import check_quality, compute_maps
 
 SURFACE = tilted(48, 128)

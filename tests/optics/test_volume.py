@@ -7,7 +7,8 @@ from scipy import ndimage
 from benchmarks.phantoms import as_scan
 from napari_octclf.core.scan import Scan
 from napari_octclf.optics.edges import without_lines
-from napari_octclf.optics.volume import CodedVolume, binned, transposed
+from napari_octclf.optics.runs import binned, transposed
+from napari_octclf.optics.volume import CodedVolume
 
 sizes = st.integers(1, 40)
 

@@ -16,6 +16,7 @@ from napari_octclf.study.cases import (
     move_specimen,
     patients_at_random,
     set_clinical,
+    status_of,
 )
 from napari_octclf.study.drawing import draw_surface
 from napari_octclf.study.placement import disagreements
@@ -171,3 +172,12 @@ def test_a_blind_reader_sees_no_file_name_and_removes_nothing_shared(study):
     scan = study.state.scans[1]
     assert [(point.x, point.z) for point in scan.corrections.surface] == [(0, 4), (6, 7), (11, 3)]
     assert scan.name == "tumour.tif"
+
+
+def test_a_specimen_is_still_to_label_while_it_has_only_an_exclude_region(study):
+    add_scan(study)
+    statuses = []
+    for name in ("Exclude", "HGS"):
+        draw(study, name, box(0, 0, 20, 20))
+        statuses.append(status_of(study.state, study.state.specimens[1]))
+    assert statuses == ["to label", "labelled"]
