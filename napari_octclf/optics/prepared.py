@@ -20,6 +20,7 @@ from napari_octclf.optics.attenuation import (
     BeerModel,
     epithelium_thickness,
 )
+from napari_octclf.optics.correction import corrected_surface
 from napari_octclf.optics.levels import Linear, standardising, to_decibels
 from napari_octclf.optics.multilayer import (
     ALine,
@@ -36,12 +37,12 @@ from napari_octclf.optics.quality import (
     without_stripes,
 )
 from napari_octclf.optics.runs import first_samples, layer_means, pick_levels, without_glare
-from napari_octclf.optics.surface import LEAST_GLARE, SURFACE, corrected_surface, detect_surface
+from napari_octclf.optics.surface import LEAST_GLARE, SURFACE, detect_surface
 from napari_octclf.optics.system import require_calibration
 from napari_octclf.optics.volume import ALL, CodedVolume, Repairs
 
 # Raise it whenever a map's values change, so that stored ones are not reused.
-REVISION = 22
+REVISION = 23
 # Where the depth spacing is unknown, a depth in µm is read at this many µm to a sample.
 NOMINAL_STEP_UM = 5.0
 DOUBTFUL_SHARE = 0.05

@@ -11,6 +11,7 @@ from benchmarks.surface import hits_within
 from napari_octclf.core.geometry import Corrections, SurfacePoint
 from napari_octclf.core.scan import ScanDescription
 from napari_octclf.io.scans import read_scan
+from napari_octclf.optics.correction import corrected_surface
 from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.optics.surface import best_paths
 
@@ -243,3 +244,25 @@ def test_the_real_fish_eye_keeps_to_its_upper_layer(reference_data):
 def test_real_bscans(reference_data):
     hits = np.concatenate(list(hits_within(reference_data / "oct-surface", 8).values()))
     assert hits.mean() >= 0.945
+
+
+def test_a_correction_on_the_real_fingers_curve_stays_where_it_is_needed(reference_data):
+    scan = read_scan(reference_data / "volumes/finger", ScanDescription(axes="yzx"))
+    prepared, rng = PreparedScan(scan), np.random.default_rng(0)
+    right = prepared.surface()
+    y, x = np.ogrid[:120, :501]
+    for row, column in [(60, 340), (100, 420), (20, 250)]:
+        stroke = [
+            SurfacePoint(y=row, x=at, z=right[row, at] + rng.integers(-4, 5))
+            for at in range(column - 14, column + 15, 7)
+        ]
+        moved = np.abs(corrected_surface(prepared.volume, right, stroke) - right) > 8
+        assert moved.sum() < 20
+        patch = np.hypot((y - row) / 8, (x - column) / 30) < 1
+        mended = corrected_surface(prepared.volume, right + 35 * patch, stroke)
+        assert (np.abs(mended - right)[patch] <= 8).mean() > 0.7
+        assert (np.abs(mended - right)[~patch] > 8).sum() < 100
+    nudged = corrected_surface(prepared.volume, right, [SurfacePoint(y=60, x=386, z=382)])
+    assert (np.abs(nudged - right) > 8).sum() < 20
+    into_the_air = [SurfacePoint(y=60, x=at, z=2.1 * at - 430) for at in range(386, 450, 6)]
+    assert np.isnan(corrected_surface(prepared.volume, right, into_the_air)[:25, 420:]).all()
