@@ -94,7 +94,7 @@ def headline(figures: Figures) -> dict[str, str]:
     if scans := figures.whole_scans:
         lines = {
             "Lesions found": percent(scans.lesion_sensitivity),
-            "False areas per scan": mean_count(scans.false_areas_per_healthy_scan),
+            "False areas per healthy scan": mean_count(scans.false_areas_per_healthy_scan),
             "Match with the outlines, 0 to 1": decimal(scans.dice),
             "Patients found": percent(scans.patients_found),
             "Healthy left clear": percent(scans.patients_clear),

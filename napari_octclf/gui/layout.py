@@ -69,6 +69,15 @@ class Menus(QMenuBar):
         return entry
 
 
+class _SteadyArea(QScrollArea):
+    def focusNextPrevChild(self, forward: bool) -> bool:
+        """Stay put when a clicked button is disabled, though Qt then passes the focus on."""
+        focused = self.focusWidget()
+        if focused is not None and not focused.isEnabled():
+            return bool(QWidget.focusNextPrevChild(self, forward))
+        return bool(super().focusNextPrevChild(forward))
+
+
 class Steps(QTabWidget):
     def __init__(self, step: Value[str]) -> None:
         super().__init__()
@@ -76,7 +85,7 @@ class Steps(QTabWidget):
         self._layouts: dict[str, QVBoxLayout] = {}
         self._orders: dict[str, list[int]] = {name: [] for name in STEPS}
         for name in STEPS:
-            page, scroll = QWidget(), QScrollArea()
+            page, scroll = QWidget(), _SteadyArea()
             layout = self._layouts[name] = QVBoxLayout(page)
             layout.setContentsMargins(6, 8, 6, 4)
             layout.setSpacing(10)

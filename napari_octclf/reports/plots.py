@@ -112,8 +112,8 @@ def plot_comparison(figure: Figure, comparison: Comparison) -> None:
             axes.fill_between(ROC_GRID, ends[0], ends[1], color=colour, alpha=0.15, linewidth=0)
             style = "-" if len(lines) < len(_METHODS) else "--"
             lines += axes.plot([0, *ROC_GRID], [0, *mean], style, color=colour)
-            names.append(f"{each.method}: {each.auc.value:.2f}")
-    _legend(axes, lines, names)
+            names.append(f"{each.method}: {np.trapezoid(mean, ROC_GRID):.2f}")
+    _legend(axes, lines, names, "Mean AUC within splits")
 
 
 def plot_confusion(figure: Figure, figures: Figures) -> None:
@@ -166,8 +166,8 @@ def plot_flow(figure: Figure, stages: Sequence[tuple[str, Sequence[str]]]) -> No
     axes.set(xlim=(0, 1), ylim=(0, 1))
 
 
-def _legend(axes: Axes, lines: Sequence[Artist], names: Sequence[str]) -> None:
-    legend = axes.legend(lines, names, loc="lower right", title="AUC", fontsize="small")
+def _legend(axes: Axes, lines: Sequence[Artist], names: Sequence[str], title: str = "AUC") -> None:
+    legend = axes.legend(lines, names, loc="lower right", title=title, fontsize="small")
     legend.set_in_layout(False)
     for text in legend.get_texts():
         text.set_parse_math(False)

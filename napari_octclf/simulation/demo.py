@@ -36,13 +36,12 @@ from napari_octclf.simulation.cohort import (
 from napari_octclf.study.database import STUDY_FILE
 from napari_octclf.study.edit import Edit
 from napari_octclf.study.records import Alignment, Region, ScanRecord, SlideRecord, Source
-from napari_octclf.study.study import MODELS, SHORTCUT_FILE, Study, is_study
+from napari_octclf.study.study import MODELS, SHORTCUT_FILE, UNFINISHED_DEMO, Study, is_study
 
 # scripts/demo_model.py trains it on other simulated patients, so all of the demo's are new to it.
 DEMO_MODEL = Path(__file__).with_name("demo.octclf")
 _DATA, _KIND = "simulated_data", "simulated data"
 _DRAFT = f"{DRAFT}simulated-"
-_UNFINISHED = "unfinished"
 
 
 def demo_folder(name: str = "Simulated demo") -> Path:
@@ -52,7 +51,7 @@ def demo_folder(name: str = "Simulated demo") -> Path:
 
 def is_made(folder: Path, whole: bool = True) -> bool:
     """Whether a demo can be opened and, with ``whole``, has all its patients."""
-    return is_study(folder) and not (whole and (folder / _DATA / _UNFINISHED).exists())
+    return is_study(folder) and not (whole and (folder / UNFINISHED_DEMO).exists())
 
 
 def make_demo(
@@ -82,7 +81,10 @@ def make_demo(
             with Study.create(draft) as study:
                 _add_patients(study, folder, patients, cohort, first.part(0.9, 1))
                 if later:
-                    (draft / _DATA / _UNFINISHED).touch()
+                    (draft / UNFINISHED_DEMO).touch()
+                    with study.edit("Name the classes") as edit:
+                        for name in (*cohort.patients, *cohort.lesions):
+                            _class_id(edit, name)
                     with study.keeping_model(DEMO_MODEL.name) as file:
                         shutil.copyfile(DEMO_MODEL, file)
             _move_in(draft, folder)
@@ -102,7 +104,7 @@ def _finish(folder: Path, cohort: CohortDesign, seed: int, progress: Progress) -
         write_manifest(draft / _DATA, patients, cohort.slides)
         _move_in(draft, folder)
         _add_patients(study, folder, missing, cohort, progress.part(0.9, 1))
-        (folder / _DATA / _UNFINISHED).unlink()
+        (folder / UNFINISHED_DEMO).unlink()
 
 
 @contextmanager

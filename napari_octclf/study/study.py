@@ -39,6 +39,8 @@ _BACKUP_EVERY_S = 600
 # An empty file to double-click. The study file's own ending belongs to other programs too.
 SHORTCUT_FILE = "Open this study.octstudy"
 MODELS = "models"
+# An empty file, while the demo still lacks patients.
+UNFINISHED_DEMO = "simulated_data/unfinished"
 
 
 def is_study(folder: Path) -> bool:

@@ -22,6 +22,7 @@ from napari_octclf.methods.model import (
     software_versions,
 )
 from napari_octclf.study.database import now
+from napari_octclf.study.state import State
 from napari_octclf.study.study import MODELS, Study
 from napari_octclf.workflows.cluster import LOCAL, Runner
 from napari_octclf.workflows.cohort import Cohort, follows_cohort, gather, with_levels_of
@@ -103,6 +104,11 @@ def _validated(study: Study, methods: Recipe, plan: Plan, cohort: Cohort) -> Fig
             ):
                 return found.figures()
     return None
+
+
+def learnt_here(model: Model, state: State) -> bool:
+    """Whether a model was trained on any scan of a study."""
+    return any(model.has_seen(scan.identity) for scan in state.scans.values())
 
 
 def keep_model(study: Study, model: Model) -> Path:

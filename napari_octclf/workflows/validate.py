@@ -336,8 +336,11 @@ def _with_drop(by_place: Validation, by_patient: Validation) -> Validation:
         for name, new in measured(by_place).items()
         if new and (old := before[name]) and len(old.share) == len(new.share)
     }
+    unit = "regions" if by_place.scores else "patients"
+    said = {name: f"the {name} over {unit}" for name in drop}
+    said["Dice"] = "the match with the outlines"
     changes = "; ".join(
-        f"{name} goes from {each.patients.value:.2f} to {each.places.value:.2f}, by "
+        f"{said[name]} goes from {each.patients.value:.2f} to {each.places.value:.2f}, by "
         f"{signed(each.change)}"
         for name, each in drop.items()
     )

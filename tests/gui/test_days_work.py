@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,7 @@ from napari_octclf.simulation import demo
 from napari_octclf.simulation.anatomy import Lesion
 from napari_octclf.simulation.cohort import DEMO_COHORT, enrol
 from napari_octclf.simulation.specimens import TINY, simulate_specimen
+from tests.study.test_placement import draw
 
 LESION = Lesion("HGS", 2300, (0.36, 0.4))
 IN_LESION, IN_HEALTHY = (36, 40), (72, 70)
@@ -127,6 +129,25 @@ def test_the_demo_paints_a_new_patient_in_three_clicks_and_offers_its_own_traini
     assert len(workspace.findChild(Worklist).table.rows) == 20
     assert "36 simulated scans of another study" in workspace.findChild(ModelSummary).about.text()
     assert user.button("Train on this study instead").isEnabled()
+    user.step("Train")
+    assert "auto, trained on another study, is ready" in user.text()
+
+
+def test_an_unfinished_demo_is_finished_when_opened_and_what_was_drawn_meanwhile_can_be_undone(
+    user, workspace, tmp_path, monkeypatch
+):
+    go_on, finish = threading.Event(), demo._finish
+    monkeypatch.setattr(demo, "_finish", lambda *given: go_on.wait(120) and finish(*given))
+    workspace.paths_offered.emit([demo.make_demo(tmp_path / "demo", whole=False)])
+    user.qtbot.waitUntil(lambda: workspace.session.study is not None, timeout=60_000)
+    study = workspace.session.study
+    drawn = draw(study, "HGS", shapely.box(20, 20, 40, 40))
+    go_on.set()
+    user.wait()
+    assert len(workspace.findChild(Worklist).table.rows) == 20
+    user.menu("Undo")
+    assert drawn.id not in study.state.regions
+    assert [each.name for each in study.state.diagnoses][:2] == ["Healthy", "HGS"]
 
 
 def test_from_an_open_study_to_a_trained_overlay_in_three_clicks(user, workspace, tiny_study):

@@ -248,9 +248,10 @@ class FurtherStudies(_Section):
             )
 
     def sweep(self) -> None:
-        study, recipes = self._selection.require_study(), variants(self._learning.method)
+        study, method = self._selection.require_study(), self._learning.method
+        recipes, title = variants(method), f"Settings of {method.name}"
         work = partial(compare, study, recipes, chosen(study).plan)
-        self._run("Comparing settings", recipes, work, partial(self._compared, "Settings"))
+        self._run("Comparing settings", recipes, work, partial(self._compared, title))
 
     def modalities(self) -> None:
         study = self._selection.require_study()

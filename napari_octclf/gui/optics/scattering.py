@@ -243,7 +243,7 @@ def _polynomial(prepared: PreparedScan, y: int, x: int, progress: Progress) -> _
     aline = prepared.aline(y, x, progress=progress)
     caption = "There is no surface here."
     if np.isfinite(aline.half_depth):
-        caption = f"At the cursor, the light has faded at {aline.half_depth:.0f} {aline.depth_unit}"
+        caption = f"At the cursor, the light fades within {aline.half_depth:.0f} {aline.depth_unit}"
     elif len(aline.fit):
         caption = "At the cursor, the light hardly fades with depth."
     return _Plot(caption, aline_chart(aline))

@@ -38,7 +38,7 @@ from napari_octclf.workflows.predict import (
     predict_scan,
     stored_prediction,
 )
-from napari_octclf.workflows.train import kept_model
+from napari_octclf.workflows.train import kept_model, learnt_here
 
 # A prediction, its areas and its conclusion.
 Ranked = tuple[Prediction, list[MarkedArea], str]
@@ -51,17 +51,13 @@ def _ranked(prediction: Prediction | None) -> Ranked | None:
     return prediction, [*rank_areas(prediction), *no_call_areas(prediction)], conclusion(prediction)
 
 
-def _learnt_here(model: Model, state: State) -> bool:
-    return any(model.has_seen(scan.identity) for scan in state.scans.values())
-
-
 def _reason_to_retrain(model: Model, state: State) -> str:
     if model.profile.literal:
         return (
             "This model is from an earlier version. It keeps its calls, but empty space and glare "
             "can change them. Train it again to be rid of that."
         )
-    changed = _learnt_here(model, state) and model.card.labels_key != state.labels_key
+    changed = learnt_here(model, state) and model.card.labels_key != state.labels_key
     return "Labels have changed since it was trained." * changed
 
 
@@ -90,7 +86,7 @@ class ModelSummary(QWidget):
         text = "There is no model yet. This trains one on what has been labelled."
         if model is not None:
             card, reason = model.card, _reason_to_retrain(model, state)
-            foreign = not _learnt_here(model, state)
+            foreign = not learnt_here(model, state)
             scans = count(len(card.scan_tokens), "simulated scan" if card.simulated else "scan")
             scans += " of another study" * foreign
             text = " ".join([f"Model: {card.name}, trained on {scans}.", *performance(model)])

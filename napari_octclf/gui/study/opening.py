@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,14 @@ from napari_octclf.gui.widgets import Column, RecordForm, Table, button, column,
 from napari_octclf.gui.workspace import PaneGroup
 from napari_octclf.study.cache import GIB
 from napari_octclf.study.database import STUDY_FILE, DamagedStudyError, list_backups, restore
-from napari_octclf.study.study import SHORTCUT_FILE, LabelChange, Study, is_study, label_history
+from napari_octclf.study.study import (
+    SHORTCUT_FILE,
+    UNFINISHED_DEMO,
+    LabelChange,
+    Study,
+    is_study,
+    label_history,
+)
 
 TITLE = "Label history"
 
@@ -131,10 +139,10 @@ def _unused_folder() -> Path:
     return next(f for n in count(1) if not (f := home / f"OCT study {n}").exists())
 
 
-def _demo(progress: Progress, whole: bool) -> Path:
+def _demo(progress: Progress, whole: bool, folder: Path | None = None) -> Path:
     from napari_octclf.simulation.demo import make_demo
 
-    return make_demo(None, progress, whole=whole)
+    return make_demo(folder, progress, whole=whole)
 
 
 class Opener(QObject):
@@ -168,7 +176,10 @@ class Opener(QObject):
             elif dialogs.confirm(self._desk.window, str(error), "Restore a backup…"):
                 self.restore(folder)
 
-        self._load("Opening the study", lambda _: Study(folder), on_error=offer_backups)
+        if is_study(folder) and (folder / UNFINISHED_DEMO).exists():
+            self.demo(partial(_demo, folder=folder))
+        else:
+            self._load("Opening the study", lambda _: Study(folder), on_error=offer_backups)
 
     def restore(self, folder: Path) -> None:
         """Ask which backup of a study to go back to, and open the study as it then was."""

@@ -43,7 +43,7 @@ from napari_octclf.study.state import State
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.compare import compare, learning_curve, permutation_test
 from napari_octclf.workflows.external import validate_saved
-from napari_octclf.workflows.train import train
+from napari_octclf.workflows.train import learnt_here, train
 from napari_octclf.workflows.validate import validate
 
 RESULTS = "Results"
@@ -417,10 +417,10 @@ class TrainStep(QObject):
         )
         self._hint.setVisible(n_classes < 2)
         self._save.setEnabled(model is not None)
-        self._model.setText(_about(model))
+        self._model.setText(_about(model, state))
 
 
-def _about(model: Model | None) -> str:
+def _about(model: Model | None, state: State) -> str:
     if model is None:
         return "Train makes the model that Predict uses."
     names = ", ".join(info.name for info in model.classes)
@@ -429,9 +429,8 @@ def _about(model: Model | None) -> str:
         f"Any computer that predicts with it needs the weights of {PUBLISHED[name].title}."
         for name in model.recipe.backbones
     ]
-    return " ".join(
-        [f"{model.card.name} is ready for Predict: {names}.{checked}", *needs, *model.notes[:2]]
-    )
+    name = model.card.name + ", trained on another study," * (not learnt_here(model, state))
+    return " ".join([f"{name} is ready for Predict: {names}.{checked}", *needs, *model.notes[:2]])
 
 
 def install(workspace: Workspace) -> Iterator[None]:

@@ -4,6 +4,7 @@ import shutil
 import pytest
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtTest import QTest
+from sklearn.metrics import auc
 
 from napari_octclf.gui.explore.section import FeatureSection, FurtherStudies
 from napari_octclf.gui.train.results import TableView
@@ -141,9 +142,26 @@ def test_a_region_is_looked_into_and_the_papers_are_repeated(user, section, tmp_
     row = next(csv.DictReader(export(user, "Table as CSV…", tmp_path / "p.csv").splitlines()))
     assert (row["Paper"], row["As published (flattered)"]) == ("scattering, AUC", "1.00")
     user.press("Compare the paper's settings")
-    legend = further.page.panels["Settings"].canvas.figure.axes[0].get_legend()
+    legend = further.page.panels["Settings of scattering"].canvas.figure.axes[0].get_legend()
     assert "svm; only mean, entropy: 1.00" in [text.get_text() for text in legend.get_texts()]
+    curves = legend.axes.lines[1:]
+    areas = [f"{auc(*curve.get_data()):.2f}" for curve in curves]
+    assert [text.get_text()[-4:] for text in legend.get_texts()] == areas
     assert session.learning.model.value is None
+
+
+def test_the_panel_stays_where_it_is_when_a_job_disables_the_clicked_button(user, section):
+    user.workspace.resize(1366, 700)
+    user.press("Papers and other sites")
+    user.key("Escape")
+    area, sweep = user.workspace.steps.currentWidget(), user.button("Compare the paper's settings")
+    area.ensureWidgetVisible(sweep)
+    sweep.setFocus()
+    before = area.verticalScrollBar().value()
+    user.press(sweep, wait=False)
+    assert not sweep.isEnabled()
+    assert area.verticalScrollBar().value() == before > 0
+    user.wait()
 
 
 def test_a_saved_model_is_adapted_and_modalities_are_compared(user, study, tmp_path):

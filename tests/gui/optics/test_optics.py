@@ -54,7 +54,7 @@ def test_pointing_shows_the_fit_and_a_region_shows_its_histogram(user, workspace
         outline, tissue = shapely.box(70, 10, 110, 50), edit.tissue_class("<b>HGS")
         edit.put(Region(class_id=tissue.id, outline=outline, plane=Plane.ENFACE, scan_id=record.id))
     user.click(workspace.pictures.enface, (20, 30))
-    half_um = number_after(user, "the light has faded at")
+    half_um = number_after(user, "the light fades within")
     assert half_um == pytest.approx(workspace.session.prepared.multilayer()[30, 20, 1], abs=1)
 
     choose_view(user, "Scattering")
