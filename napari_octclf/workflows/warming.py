@@ -10,8 +10,9 @@ from napari_octclf.core.scan import Scan
 from napari_octclf.methods.model import load_model
 from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.simulation.anatomy import HEALTHY
-from napari_octclf.simulation.cohort import DEMO_COHORT, CohortDesign
+from napari_octclf.simulation.cohort import CohortDesign
 from napari_octclf.simulation.demo import DEMO_MODEL, make_demo
+from napari_octclf.simulation.specimens import DEMO
 from napari_octclf.study.sources import ScanHandle
 from napari_octclf.study.study import Study
 from napari_octclf.workflows.maps import compute_maps
@@ -20,7 +21,7 @@ from napari_octclf.workflows.predict import predict_scan
 
 def compile_kernels() -> None:
     """Simulate, open and paint one small volume, then map it as large files of each type lie."""
-    cohort = CohortDesign({HEALTHY: 1}, replace(DEMO_COHORT.scanner, shape=(128, 128, 96)))
+    cohort = CohortDesign({HEALTHY: 1}, replace(DEMO, shape=(128, 128, 96)))
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         Study(make_demo(Path(folder), cohort=cohort)) as study,
