@@ -284,6 +284,8 @@ def _load_late(jobs: Jobs) -> None:
         while jobs.running:
             time.sleep(0.1)
         import_module(name)
+        # As in favour_the_window, or each full collection would stall the window for 0.1 s.
+        gc.freeze()
 
 
 def favour_the_window() -> None:
@@ -306,7 +308,7 @@ def open_window(path: Path | None = None) -> tuple[napari.Viewer, DockedWorkspac
     window.showMaximized()
     # Widgets are made several times as slowly while another thread loads.
     late = threading.Thread(target=_load_late, args=[workspace.session.jobs], daemon=True)
-    workspace.furnished.connect(late.start)
+    workspace.furnished.connect(lambda: late.start())
     if path is not None:
         workspace.paths_offered.emit([path])
     return viewer, workspace
