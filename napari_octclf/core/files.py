@@ -108,8 +108,6 @@ def overwriting(path: Path) -> Iterator[Path]:
 
 def check_output(path: Path, kind: str, inputs: Iterable[Path | None] = ()) -> None:
     """Refuse what ``writing`` would, before long work is done, or to touch ``inputs``."""
-    if _in_draft(path):
-        return
     with write_errors(path):
         place = path.resolve()
         for source in filter(None, inputs):
@@ -191,12 +189,8 @@ def _publish(draft: Path, path: Path, kind: str, subject: str = "") -> None:
                 raise
     else:
         draft.replace(path)
-    if not _in_draft(path):
+    if not any(part.startswith(DRAFT) for part in path.parts):
         _register(path, kind, subject)
-
-
-def _in_draft(path: Path) -> bool:
-    return any(part.startswith(DRAFT) for part in path.parts)
 
 
 def _entry(path: Path) -> Path:

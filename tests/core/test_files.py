@@ -117,3 +117,10 @@ def test_every_writer_goes_through_the_checks():
     lines = [line for f in package.rglob("*.py") for line in writes.findall(f.read_text("utf-8"))]
     assert lines
     assert [line for line in lines if "draft" not in line] == []
+
+
+def test_a_persons_file_is_kept_though_it_is_named_like_a_draft(tmp_path):
+    (mine := tmp_path / ".draft-report.html").write_bytes(b"mine")
+    with pytest.raises(OctclfError, match="was not replaced"), writing(mine) as draft:
+        draft.write_bytes(b"ours")
+    assert mine.read_bytes() == b"mine"
