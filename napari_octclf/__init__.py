@@ -6,6 +6,7 @@ The functions here are loaded on first use, so that importing the package is qui
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from napari_octclf.core.dll_loading import load_modules_under_the_gil
 from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.long_paths import allow_long_paths
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     )
 
 allow_long_paths()
+load_modules_under_the_gil()
 
 __version__ = "0.2.0"
 __all__ = [

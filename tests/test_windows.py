@@ -42,6 +42,24 @@ def test_an_output_that_is_held_open_is_named_and_its_set_stays_whole(tmp_path):
     assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["old"] * 3
 
 
+LOADING_IN_A_JOB = """
+import ctypes, sys, threading, numpy, napari_octclf
+sys.setswitchinterval(0.0001)
+ask_for_the_loader_lock_with_the_gil = ctypes.PyDLL("kernel32").LoadLibraryW
+job = threading.Thread(target=__import__, args=["matplotlib.ft2font"])
+job.start()
+while job.is_alive():
+    ask_for_the_loader_lock_with_the_gil("winmm")
+print("matplotlib.ft2font" in sys.modules)
+"""
+
+
+@only_windows
+def test_a_library_that_loads_in_a_job_does_not_freeze_the_program():
+    done = subprocess.run([sys.executable, "-c", LOADING_IN_A_JOB], capture_output=True, timeout=60)
+    assert done.stdout.strip() == b"True"
+
+
 @only_windows
 def test_importing_the_package_lifts_the_limit_on_paths():
     # The second word of a process's basic information is the address of its environment block.
