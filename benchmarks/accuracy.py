@@ -2,7 +2,8 @@
 
 Run with ``python -m benchmarks.accuracy [METHOD ...] [--on COHORT ...]``. On the reference files, a
 preset is followed by its plain version from library calls, on the same folds. ``oct-fluid`` is read
-with one label for each picture: whether any fluid is outlined. The "methods" ``alignment`` and
+with one label for each picture: whether any fluid is outlined. Its fluid is mostly central, so
+``oct-fluid-shifted`` moves each picture sideways at random. The "methods" ``alignment`` and
 ``attenuation`` set ours beside SimpleITK and a plain line. With no method, every peer runs, and
 every preset that has a target.
 """
@@ -40,7 +41,7 @@ from napari_octclf.study.study import Study
 from napari_octclf.workflows.plan import Plan
 from napari_octclf.workflows.validate import validate
 
-REAL = ("oct-retina", "oct-fluid", "he-texture")
+REAL = ("oct-retina", "oct-fluid", "oct-fluid-shifted", "he-texture")
 SIMULATED = {"simulated-scattering": SCATTERING_COHORT, "simulated-paper": PAPER_COHORT}
 TARGETS = {
     ("haralick-2d", "oct-retina"): 0.86,
@@ -54,13 +55,24 @@ TARGETS = {
 }
 
 
-def fluid_pictures(folder):
-    source, manifest = reference_data() / "oct-fluid", folder / "oct-fluid.csv"
+def shifted(path, target, rng):
+    """Save a picture moved sideways by up to half its width. Its mirror image fills the gap."""
+    picture = np.asarray(Image.open(path).convert("L"))
+    width = picture.shape[1]
+    wide = np.pad(picture, [(0, 0), (width // 2, width // 2)], "reflect")
+    Image.fromarray(wide[:, rng.integers(width) :][:, :width]).save(target)
+    return target
+
+
+def fluid_pictures(name, folder):
+    source, manifest = reference_data() / "oct-fluid", folder / f"{name}.csv"
+    rng, rows = np.random.default_rng(0), []
     with (source / "manifest.csv").open() as given, manifest.open("w", newline="") as made:
-        rows = [
-            (row["patient"], source / row["scan"], "zx", "Fluid" if row["regions"] else "Control")
-            for row in csv.DictReader(given)
-        ]
+        for row in csv.DictReader(given):
+            scan = source / row["scan"]
+            if name.endswith("shifted"):
+                scan = shifted(scan, folder / f"shifted-{len(rows)}.png", rng)
+            rows.append((row["patient"], scan, "zx", "Fluid" if row["regions"] else "Control"))
         csv.writer(made).writerows([("patient", "scan", "axes", "label"), *rows])
     return manifest
 
@@ -69,8 +81,8 @@ def open_cohort(name, folder):
     """Return the study of a cohort, which is made the first time."""
     if (folder / name).exists():
         return Study(folder / name)
-    if name == "oct-fluid":
-        manifest = fluid_pictures(folder)
+    if name.startswith("oct-fluid"):
+        manifest = fluid_pictures(name, folder)
     elif name in REAL:
         manifest = reference_data() / name / "manifest.csv"
     else:

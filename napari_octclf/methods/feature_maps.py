@@ -229,6 +229,8 @@ def describe_scan(
     pipeline.profile.check(prepared.scan)
     viewed = pipeline.open(prepared)
     tissue = viewed.tissue(None, progress.part(0, 0.6))
+    if prepared.scan.kind is ScanKind.BSCAN:
+        tissue = judged_band(viewed, tissue)
     barred = np.zeros_like(tissue)
     if excluded is not None:
         barred = rasterise(excluded, (slice(0, tissue.shape[0]), slice(0, tissue.shape[1])))
@@ -269,8 +271,6 @@ def _cell_map(
     viewed: ViewedScan, filters: Filters, tissue: Mask, barred: Mask, progress: Progress
 ) -> FeatureMap:
     size, upright = viewed.pipeline.window, viewed.pipeline.plane is Plane.BSCAN
-    if upright:
-        tissue = judged_band(viewed, tissue)
     # What is above and below tissue in a B-scan tells of it. What is beside it en face does not.
     known = viewed.pick(~barred if upright else tissue & ~barred, viewed.whole)
 

@@ -42,7 +42,7 @@ from napari_octclf.optics.system import require_calibration
 from napari_octclf.optics.volume import ALL, CodedVolume, Repairs
 
 # Raise it whenever a map's values change, so that stored ones are not reused.
-REVISION = 23
+REVISION = 24
 # Where the depth spacing is unknown, a depth in µm is read at this many µm to a sample.
 NOMINAL_STEP_UM = 5.0
 DOUBTFUL_SHARE = 0.05

@@ -12,6 +12,7 @@ from napari_octclf.core.errors import OctclfError
 from napari_octclf.core.geometry import BrushStroke, Corrections
 from napari_octclf.core.picture import Picture
 from napari_octclf.core.progress import SILENT
+from napari_octclf.core.scan import ScanKind
 from napari_octclf.features import context, pretrained
 from napari_octclf.features.context import PATCH_CELLS, context_of
 from napari_octclf.features.embedding import dino_blocks
@@ -21,9 +22,10 @@ from napari_octclf.methods.context_network import Glimpses, context_scores, fit_
 from napari_octclf.methods.edges import along_edges
 from napari_octclf.methods.feature_maps import describe_scan
 from napari_octclf.methods.model import load_model, save_model
-from napari_octclf.methods.pipeline import ViewedScan
+from napari_octclf.methods.pipeline import Pipeline
 from napari_octclf.methods.prediction import predict
 from napari_octclf.methods.presets import AUTO, recipe_named, with_settings
+from napari_octclf.methods.profile import ScanProfile
 from napari_octclf.methods.unet_painting import unets_of
 from napari_octclf.optics.prepared import PreparedScan
 from napari_octclf.workflows.cohort import plan_cohort
@@ -68,13 +70,30 @@ def test_the_air_just_outside_a_tight_outline_is_not_taken_for_a_dark_lesion(stu
     assert dice(called, inside(pockets, SHAPE)) > 0.9
 
 
+def on_bscans(preset, window):
+    profile = ScanProfile(kind=ScanKind.BSCAN, literal=False)
+    return Pipeline(method=recipe_named(preset).methods[0], profile=profile, window=window)
+
+
+@pytest.mark.parametrize("preset", ["ctsw", "haralick-2d"])
+def test_windows_judge_a_pocket_beneath_a_dim_roof_but_not_the_air_in_a_pit(preset):
+    picture = np.full((200, 800), 30.0)
+    picture[40:140], picture[40:60, 100:330], picture[60:110, 100:330] = 150, 100, 30
+    picture[110:140, 100:330], picture[40:80, 500:580] = 220, 30
+    scan = prepared(np.random.default_rng(0).normal(picture, 6).astype(np.uint8), axes="zx")
+    assert not scan.image_tissue()[80:100, 130:160].any()
+    judged = describe_scan(on_bscans(preset, (64, 64)), scan).tissue
+    assert judged[44:136, 100:330].all()
+    assert not judged[:70, 515:565].any()
+
+
 def test_tissue_over_a_pocket_and_a_pocket_without_a_floor_are_judged_unless_erased():
     """A dim layer lies over the left pocket, whose floor is brighter. The right one has none."""
     picture = np.full((200, 800), 30.0)
     picture[40:140], picture[40:75, 100:330], picture[75:110, 100:330] = 150, 85, 30
     picture[110:140, 100:330], picture[70:140, 480:700] = 220, 30
     scan = prepared(np.random.default_rng(0).normal(picture, 6).astype(np.uint8), axes="zx")
-    viewed = ViewedScan(None, scan, np.arange(200), np.arange(800), (1, 1))
+    viewed = on_bscans("pixels", (2, 2)).open(scan)
     found = scan.image_tissue().copy()
     found[:108, 100:330] = False
     assert not found[100:135, 520:660].any()
