@@ -48,7 +48,7 @@ def _declined() -> Path:
 
 
 def _missing(backbones: list[Backbone]) -> list[Backbone]:
-    return [name for name in dict.fromkeys(backbones) if not pretrained.weights_present(name)]
+    return [name for name in backbones if not pretrained.weights_present(name)]
 
 
 def _about(backbones: list[Backbone]) -> str:

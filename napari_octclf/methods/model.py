@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
@@ -40,6 +40,7 @@ def software_versions() -> dict[str, str]:
     return {"napari-octclf": __version__, **libraries}
 
 
+@cache
 def scan_token(identity: str) -> str:
     """Return what a model keeps of a training scan: enough to know it again, and nothing more."""
     return content_key("trained on", identity)[:16]
@@ -114,7 +115,11 @@ class Model:
 
     def has_seen(self, identity: str) -> bool:
         """Whether it was trained on the scan with this identity."""
-        return scan_token(identity) in self.card.scan_tokens
+        return scan_token(identity) in self._scan_tokens
+
+    @cached_property
+    def _scan_tokens(self) -> frozenset[str]:
+        return frozenset(self.card.scan_tokens)
 
 
 class _StoredMember(Record):
