@@ -35,7 +35,7 @@ BSCANS_PER_WINDOW = 5
 LEAST_COVER = 0.1
 # Features are computed in bands of about this many pixels or cells, which bounds memory.
 _BAND_PIXELS = 700_000
-_SLAB_PIXELS = 32_000
+_SLAB_PIXELS = 64_000
 
 
 @dataclass(frozen=True, eq=False)

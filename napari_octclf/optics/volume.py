@@ -18,6 +18,8 @@ from napari_octclf.optics.runs import binned, runs_from, transposed
 
 ALL = slice(None)
 BLOCK_VOXELS = 2**23
+# A large volume gets larger blocks, up to this size, since small ones queue for the interpreter.
+_BLOCK_BYTES, _ENOUGH_BLOCKS = 2**25, 16
 _LEVEL_BSCANS, _LEVEL_VALUES = 32, 2**19
 _SAMPLED_BSCANS = 8
 
@@ -207,7 +209,9 @@ class CodedVolume:
     def slabs(self, multiple: int = 1) -> list[slice]:
         """Cut the B-scans into blocks of bounded size, each a multiple of so many."""
         count, width, depth = self.shape
-        return blocks(count, multiple * max(1, BLOCK_VOXELS // (width * depth * multiple)))
+        most = _BLOCK_BYTES // self.scan.data.dtype.itemsize
+        voxels = max(BLOCK_VOXELS, min(count * width * depth // _ENOUGH_BLOCKS, most))
+        return blocks(count, multiple * max(1, voxels // (width * depth * multiple)))
 
     def gather(
         self, work: Callable[[slice], Array], progress: Progress, message: str, multiple: int = 1

@@ -53,6 +53,7 @@ def test_flattened_views_agree_with_the_bscan():
 def test_maps_do_not_depend_on_blocks_memory_order_or_laziness(monkeypatch):
     wanted = all_maps(PreparedScan(as_scan(DB)))
     monkeypatch.setattr(volume, "BLOCK_VOXELS", 1)
+    monkeypatch.setattr(volume, "_BLOCK_BYTES", 1)
     stored = Watched(np.ascontiguousarray(DB.transpose(2, 0, 1)).transpose(1, 2, 0))
     prepared = PreparedScan(as_scan(stored))
     for found, expected in zip(all_maps(prepared), wanted, strict=True):
