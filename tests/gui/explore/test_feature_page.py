@@ -17,6 +17,7 @@ from napari_octclf.simulation.specimens import Scanner
 from napari_octclf.workflows.train import train
 from tests.textures import small
 from tests.workflows.test_adapt import add_site
+from tests.workflows.test_modalities import add_pair
 
 LEFT = Qt.MouseButton.LeftButton
 
@@ -164,7 +165,7 @@ def test_the_panel_stays_where_it_is_when_a_job_disables_the_clicked_button(user
     user.wait()
 
 
-def test_a_saved_model_is_adapted_and_modalities_are_compared(user, study, tmp_path):
+def test_a_saved_model_is_adapted_and_a_missing_modality_is_named(user, study, tmp_path):
     add_site(study, "A", 3)
     save_model(train(study, small()), tmp_path / "a.octclf")
     add_site(study, "B", 3)
@@ -184,6 +185,21 @@ def test_a_saved_model_is_adapted_and_modalities_are_compared(user, study, tmp_p
     user.answer("SHG")
     user.press("Compare modalities…")
     assert "aligned image named SHG" in user.told[-1]
+
+
+def test_two_modalities_that_each_show_half_the_lesions_do_best_together(user, study):
+    for number in range(6):
+        add_pair(study, number, ill=number < 4)
+    user.open(study.folder)
+    user.step("Train")
+    user.press("Papers and other sites")
+    user.answer("SHG")
+    user.press("Compare modalities…", wait=False)
+    user.wait(400)
+    page = user.workspace.findChild(FurtherStudies).page
+    grid = page.panels["Modalities"].findChild(TableView).grid
+    found = {grid.item(n, 0).text(): grid.item(n, 1).text().split()[0] for n in range(3)}
+    assert found == {"OCT and SHG": "100%", "OCT alone": "50%", "SHG alone": "50%"}
 
 
 def test_without_regions_it_says_what_to_do(user, study):
