@@ -260,6 +260,7 @@ def adapt(
         found = job.adapt(opened, load_model(model), *how)
     save_model(found.model, out)
     print_notes([*found.model.notes, f"Wrote the adapted model to {out}"])
+    print_notes([job.NO_GAIN] * found.worse)
     _print_comparison(found.comparison, found.model.card.simulated, json)
 
 

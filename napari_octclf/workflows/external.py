@@ -201,14 +201,19 @@ def advice(expected: float, margin: float, ill_share: float) -> str:
 
 
 SAVED, ADAPTED, LOCAL_ONLY = "as saved", "adapted", "these patients alone"
+NO_GAIN = "On these patients the model did better as it was saved, so adapting may harm it."
 
 
 @dataclass(frozen=True, eq=False)
 class Adaptation:
-    """A model adapted on all the new patients, and how adapting does on those left out of it."""
+    """A model adapted on all the new patients, and how adapting does on those left out of it.
+
+    ``worse`` says that the saved model answers for most of their tissue, and did better.
+    """
 
     model: Model
     comparison: Comparison
+    worse: bool
 
 
 def adapt(
@@ -227,9 +232,10 @@ def adapt(
     cohort = _new_patients(study, model, plan, progress.part(0, 0.15), runner)
     name, saved = model.card.name, model.ensemble
     recipe = Recipe(name=f"{name.removesuffix(', adapted')}, adapted", methods=model.recipe.methods)
+    # Of two that tie, the first ranks higher.
     runs = {
-        SAVED: validate_saved(study, model, plan, progress.part(0.15, 0.2), runner, store=False),
-        ADAPTED: validate_cohort(cohort, recipe, plan, progress.part(0.2, 0.6), runner, saved),
+        ADAPTED: validate_cohort(cohort, recipe, plan, progress.part(0.15, 0.55), runner, saved),
+        SAVED: validate_saved(study, model, plan, progress.part(0.55, 0.6), runner, store=False),
     }
     with suppress(OctclfError):
         runs[LOCAL_ONLY] = validate_cohort(cohort, recipe, plan, progress.part(0.6, 0.9), runner)
@@ -259,7 +265,10 @@ def adapt(
     notes = tuple(dict.fromkeys(each.reason for each in cohort.left_out))
     # The saved model has no folds, since it learnt from none of these patients.
     comparison = compare_scores(scores, model.classes).but(same_folds=True)
-    return Adaptation(Model(card, ensemble, notes), comparison)
+    ranks = [each.method for each in comparison.methods]
+    answers = 2 * sum(each.withheld for each in runs[SAVED].scores) < len(runs[SAVED].scores)
+    worse = answers and ranks.index(SAVED) < ranks.index(ADAPTED)
+    return Adaptation(Model(card, ensemble, notes), comparison, worse)
 
 
 def _new_patients(

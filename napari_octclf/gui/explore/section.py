@@ -24,7 +24,7 @@ from napari_octclf.methods.model import MODEL_SUFFIX, Model, load_model
 from napari_octclf.reports.plots import plot_comparison
 from napari_octclf.workflows.compare import ComparisonRun, compare, compare_modalities
 from napari_octclf.workflows.explore import explore, feature_table, region_pictures
-from napari_octclf.workflows.external import adapt
+from napari_octclf.workflows.external import NO_GAIN, Adaptation, adapt
 from napari_octclf.workflows.region_checks import placed_region
 from napari_octclf.workflows.reproduce import PAPERS, reproduce, variants
 from napari_octclf.workflows.scale_study import kept_scale_study, scale_study
@@ -264,18 +264,20 @@ class FurtherStudies(_Section):
         study = self._selection.require_study()
         plan = chosen(study).plan.but(leave_out="patient")
 
-        def work(model: Model, progress: Progress) -> tuple[Comparison, Kept]:
-            found = adapt(study, model, plan, progress)
-            progress.check()
-            return found.comparison, keep(study, found.model)
-
-        def done(found: tuple[Comparison, Kept]) -> None:
-            self.use_model(found[1])
-            self._show("Adapting", found[0], found[1].model.card.simulated)
+        def take(kept: Kept) -> None:
+            self.use_model(kept)
             self._desk.say("Predict now uses the adapted model. Save it under Train.")
 
+        def done(found: Adaptation) -> None:
+            self._show("Adapting", found.comparison, found.model.card.simulated)
+            if not found.worse or dialogs.confirm(self, NO_GAIN, "Use the adapted model anyway"):
+                self._run("Keeping the model", [], lambda _: keep(study, found.model), take)
+            else:
+                self._desk.say("The adapted model is not used.")
+
         def start(model: Model) -> None:
-            self._run("Adapting the model", [model.recipe], partial(work, model), done)
+            work = partial(adapt, study, model, plan)
+            self._run("Adapting the model", [model.recipe], work, done)
 
         filters = file_filter("Models", [MODEL_SUFFIX])
         if path := dialogs.open_file(self, "Choose a model to adapt", filters):

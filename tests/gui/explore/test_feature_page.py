@@ -187,6 +187,21 @@ def test_a_saved_model_is_adapted_and_a_missing_modality_is_named(user, study, t
     assert "aligned image named SHG" in user.told[-1]
 
 
+def test_a_model_that_adapting_has_made_worse_is_used_only_if_asked_for(user, study, tmp_path):
+    add_site(study, "A", 8, {"Healthy": 1.4, "Tumour": 1.5})
+    save_model(train(study, small()), tmp_path / "a.octclf")
+    add_site(study, "B", 4, {"Healthy": 1.4, "Tumour": 1.5})
+    user.open(study.folder)
+    user.step("Train")
+    user.press("Papers and other sites")
+    for anyway in (False, True):
+        user.answer(tmp_path / "a.octclf", anyway)
+        user.press("Adapt a saved model…")
+        assert "better as it was saved" in user.asked[-1]
+        session = user.workspace.session
+        assert bool(session.learning.model.value) == bool(session.study.model_file) == anyway
+
+
 def test_two_modalities_that_each_show_half_the_lesions_do_best_together(user, study):
     for number in range(6):
         add_pair(study, number, ill=number < 4)
