@@ -229,7 +229,7 @@ def describe_scan(
     pipeline.profile.check(prepared.scan)
     viewed = pipeline.open(prepared)
     tissue = viewed.tissue(None, progress.part(0, 0.6))
-    if prepared.scan.kind is ScanKind.BSCAN:
+    if prepared.scan.kind is ScanKind.BSCAN and (pipeline.dense or not viewed.prepared.literal):
         tissue = judged_band(viewed, tissue)
     barred = np.zeros_like(tissue)
     if excluded is not None:

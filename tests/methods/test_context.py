@@ -82,9 +82,11 @@ def test_windows_judge_a_pocket_beneath_a_dim_roof_but_not_the_air_in_a_pit(pres
     picture[110:140, 100:330], picture[40:80, 500:580] = 220, 30
     scan = prepared(np.random.default_rng(0).normal(picture, 6).astype(np.uint8), axes="zx")
     assert not scan.image_tissue()[80:100, 130:160].any()
-    judged = describe_scan(on_bscans(preset, (64, 64)), scan).tissue
+    judged = describe_scan(pipeline := on_bscans(preset, (64, 64)), scan).tissue
     assert judged[44:136, 100:330].all()
     assert not judged[:70, 515:565].any()
+    format_1 = pipeline.but(profile=pipeline.profile.but(literal=True))
+    assert (describe_scan(format_1, scan).tissue == scan.literally().image_tissue()).all()
 
 
 def test_tissue_over_a_pocket_and_a_pocket_without_a_floor_are_judged_unless_erased():
